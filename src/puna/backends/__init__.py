@@ -1,0 +1,1 @@
+"""Back ends turn a graph into something that runs."""
