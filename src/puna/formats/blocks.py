@@ -66,5 +66,6 @@ FORMATS = {
         _format("MXFP4", 39, 32, e=1, qs=16),
         _format("NVFP4", 40, 64, scales=4, qs=32),
         _format("Q1_0", 41, 128, d=2, qs=16),
+        _format("Q2_0", 42, 64, d=2, qs=16),
     ]
 }

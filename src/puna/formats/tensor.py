@@ -1,5 +1,7 @@
 """A tensor as a file stores it."""
 
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +18,7 @@ class StoredTensor:
     format: BlockFormat
     shape: tuple[int, ...]
     data: NDArray[np.uint8]  # Flat and read-only; a view that keeps the file's mapping alive.
+    mapped_at: tuple[mmap.mmap, int] | None = None  # That mapping, and where in it `data` starts.
 
     def to_floats(self) -> NDArray[np.float32]:
         if self.format.name == "F32":
@@ -27,3 +30,11 @@ class StoredTensor:
 
     def release(self) -> None:
         """Say that the bytes are copied elsewhere. They stay readable, but need not stay in memory."""
+        if self.mapped_at is None or not hasattr(mmap, "MADV_DONTNEED"):
+            return
+        mapping, start = self.mapped_at
+        # The pages at either end are shared with neighbours, which may still be in use.
+        first, last = -(-start // mmap.PAGESIZE), (start + self.data.size) // mmap.PAGESIZE
+        if first < last:
+            with suppress(OSError):  # It is only advice, and a process that locks its memory refuses it.
+                mapping.madvise(mmap.MADV_DONTNEED, first * mmap.PAGESIZE, (last - first) * mmap.PAGESIZE)
