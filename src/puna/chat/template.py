@@ -1,0 +1,79 @@
+"""A model's chat template."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from puna.chat.messages import checked_messages, checked_value
+from puna.chat.origin import Marked, own
+from puna.errors import TemplateError
+from puna.formats.metadata import Metadata
+from puna.tokenizers import Tokenizer
+
+if TYPE_CHECKING:
+    from puna.chat.sandbox import Sandbox
+
+Messages = Sequence[Mapping[str, Any]]
+
+# The names that templates know special tokens by, and the keys that hold those which `Tokenizer` does not.
+_TOKEN_KEYS = {"unk_token": "tokenizer.ggml.unknown_token_id", "pad_token": "tokenizer.ggml.padding_token_id"}
+
+
+class ChatTemplate:
+    """Compiled at first use, so a broken template does not stop its model from loading."""
+
+    def __init__(self, source: str, tokenizer: Tokenizer, special_tokens: Mapping[str, int]) -> None:
+        self.source = source
+        self._tokenizer = tokenizer
+        self._token_texts = {
+            name: own(tokenizer.piece(token, special=True).decode(errors="replace"))
+            for name, token in special_tokens.items()
+        }
+
+    def render(self, messages: Messages, *, add_generation_prompt: bool = True, **variables: Any) -> str:
+        """The prompt as text, for reading. Tokenizing it would let the messages make control tokens."""
+        return self._render(messages, add_generation_prompt, variables).plain()
+
+    def encode(
+        self, messages: Messages, *, add_generation_prompt: bool = True, **variables: Any
+    ) -> list[int]:
+        """The prompt as ids. Only text that the template itself wrote becomes control tokens."""
+        prompt = self._render(messages, add_generation_prompt, variables)
+        text = prompt.plain()
+        # A stray newline before the template's own BOS must not earn the prompt a second one.
+        bos = self._token_texts.get("bos_token")
+        indent = len(text) - len(text.lstrip())
+        has_late_bos = bos and indent and text.startswith(bos, indent) and prompt.is_own(0, indent + len(bos))
+        return self._tokenizer.encode_mixed(text, prompt.is_own, add_bos=not has_late_bos)
+
+    def _render(self, messages: Messages, add_generation_prompt: bool, variables: dict[str, Any]) -> Marked:
+        names = {
+            "tools": None,
+            "documents": None,
+            **self._token_texts,
+            **{name: checked_value(value, name) for name, value in variables.items()},
+            "messages": checked_messages(messages),
+            "add_generation_prompt": bool(add_generation_prompt),
+        }
+        return self._sandbox.render(names)
+
+    @cached_property
+    def _sandbox(self) -> "Sandbox":
+        from puna.chat.sandbox import Sandbox  # Jinja is slow to import, and plain generation needs none.
+
+        if not isinstance(self.source, str):
+            raise TemplateError("the chat template is not text")
+        return Sandbox(self.source)
+
+
+def load_template(metadata: Metadata, tokenizer: Tokenizer) -> ChatTemplate | None:
+    """None if the file has no template. This never fails: a broken template raises when it is used."""
+    source: Any = metadata.get("tokenizer.chat_template", "")
+    if isinstance(source, str) and not source:
+        return None
+    tokens = {name: metadata.get(key) for name, key in _TOKEN_KEYS.items()}
+    tokens |= {"bos_token": tokenizer.bos, "eos_token": tokenizer.eos}
+    valid = {
+        name: token for name, token in tokens.items() if type(token) is int and 0 <= token < tokenizer.size
+    }
+    return ChatTemplate(source, tokenizer, valid)

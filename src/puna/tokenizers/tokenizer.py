@@ -1,0 +1,126 @@
+"""What every vocabulary type shares: added tokens, BOS, and the way back from ids to text."""
+
+import re
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Protocol
+
+from puna.errors import InputError, ModelFileError
+from puna.formats.metadata import Metadata
+from puna.tokenizers.added_tokens import AddedTokens
+from puna.tokenizers.vocabulary import TokenType, Vocabulary
+
+# U+DC80 to U+DCFF are left alone. They are how Python carries bytes that are not UTF-8.
+_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+# Older converters marked many control tokens as user-defined.
+_LIKE_CONTROL = re.compile(r"<[|｜].+[|｜]>|<start_of_turn>|\[/?INST\]")
+_WHITESPACE = " \t\n\r\v\f"
+
+
+class Scheme(Protocol):
+    """One vocabulary type's way to encode the text between added tokens."""
+
+    @property
+    def adds_space(self) -> bool:
+        """Whether `encode` puts a space before its text."""
+
+    # What holds when the file does not say.
+    @property
+    def needs_bos(self) -> bool: ...
+    @property
+    def default_bos(self) -> int | None: ...
+    @property
+    def default_eos(self) -> int | None: ...
+
+    def encode(self, text: str) -> list[int]: ...
+    def piece(self, token: int) -> bytes: ...
+
+
+class Tokenizer:
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, scheme: Scheme) -> None:
+        self.size = len(vocabulary.texts)
+        self.bos = vocabulary.special_id("bos", scheme.default_bos)
+        self.eos = vocabulary.special_id("eos", scheme.default_eos)
+        self.end_tokens = vocabulary.end_tokens | (frozenset() if self.eos is None else {self.eos})
+        self.adds_space = scheme.adds_space
+        self.needs_bos = metadata.flag(
+            "tokenizer.ggml.add_bos_token", scheme.needs_bos and self.bos is not None
+        )
+        if self.needs_bos and self.bos is None:
+            raise ModelFileError("the vocabulary asks for a BOS token but names none")
+
+        self._scheme = scheme
+        self._control = frozenset(vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN))
+        self._unused = frozenset(vocabulary.of_type(TokenType.UNUSED))
+        added = [*vocabulary.of_type(TokenType.USER_DEFINED), *self._control]
+        self._added_texts = {token: vocabulary.texts[token] for token in added}
+        self._added = AddedTokens({text: token for token, text in self._added_texts.items()})
+        lookalikes = {token for token, text in self._added_texts.items() if _LIKE_CONTROL.fullmatch(text)}
+        self._guarded = self._control | self.end_tokens | lookalikes | {self.bos}
+        self._absorbs_whitespace = _absorbing_tokens(metadata, self._added_texts)
+
+    def encode(self, text: str | bytes, *, add_bos: bool = False, special: bool = False) -> list[int]:
+        """`add_bos` starts the ids with one BOS if the model needs one. `special` parses control tokens."""
+        if isinstance(text, bytes):
+            text = text.decode(errors="surrogateescape")
+        if not isinstance(text, str):
+            raise InputError(f"only a string or bytes can be tokenized, not {type(text).__name__}")
+        return self._encode(text, lambda start, end, token: special or token not in self._control, add_bos)
+
+    def encode_mixed(self, text: str, trusted: Callable[[int, int], bool], *, add_bos: bool) -> list[int]:
+        """Parse a control token at `text[start:end]` only if `trusted(start, end)`."""
+        return self._encode(
+            text, lambda start, end, token: token not in self._guarded or trusted(start, end), add_bos
+        )
+
+    def piece(self, token: int, *, special: bool = False) -> bytes:
+        """The token's bytes, which may be part of a character. Control tokens have none unless `special`."""
+        if (type(token) is not int and not isinstance(token, Integral)) or not 0 <= token < self.size:
+            raise InputError(f"a token id must be an integer from 0 to {self.size - 1}, not {token!r}")
+        if token in self._unused or (token in self._control and not special):
+            return b""
+        if token in self._added_texts:
+            return self._added_texts[token].encode(errors="surrogateescape")
+        return self._scheme.piece(token)
+
+    def decode(self, tokens: Iterable[int], *, special: bool = False) -> str:
+        """The inverse of `encode`. Bytes that are not UTF-8 become U+FFFD."""
+        pieces = []
+        space_was_added = self.adds_space
+        for token in tokens:
+            if piece := self.piece(token, special=special):
+                is_added = token in self._added_texts
+                pieces.append(piece.removeprefix(b" ") if space_was_added and not is_added else piece)
+                space_was_added = self.adds_space and is_added
+        return b"".join(pieces).decode(errors="replace")
+
+    def _encode(self, text: str, allowed: Callable[[int, int, int], bool], add_bos: bool) -> list[int]:
+        text = _LONE_SURROGATE.sub("\ufffd", text)
+        tokens: list[int] = []
+        position = 0
+        for start, end, token in self._added.find(text, allowed):
+            self._append_plain(tokens, text[position:start])
+            tokens.append(token)
+            position = end
+        self._append_plain(tokens, text[position:])
+        return self._with_one_bos(tokens) if add_bos else tokens
+
+    def _append_plain(self, tokens: list[int], text: str) -> None:
+        if tokens and tokens[-1] in self._absorbs_whitespace:
+            text = text.lstrip(_WHITESPACE)
+        if text:
+            tokens += self._scheme.encode(text)
+
+    def _with_one_bos(self, tokens: list[int]) -> list[int]:
+        if self.bos is None or not self.needs_bos:
+            return tokens
+        first_other = next((at for at, token in enumerate(tokens) if token != self.bos), len(tokens))
+        return [self.bos, *tokens[first_other:]]
+
+
+def _absorbing_tokens(metadata: Metadata, added_texts: dict[int, str]) -> frozenset[int]:
+    """Phi-3's added tokens take in the whitespace after them. GGUF has no key for that, only the name."""
+    if not re.search("phi-?3", metadata.text("general.name", ""), re.IGNORECASE):
+        return frozenset()
+    exempt = ("<unk>", "<s>", "<|endoftext|>")
+    return frozenset(token for token, text in added_texts.items() if text not in exempt)
