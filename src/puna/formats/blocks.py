@@ -67,5 +67,6 @@ FORMATS = {
         _format("NVFP4", 40, 64, scales=4, qs=32),
         _format("Q1_0", 41, 128, d=2, qs=16),
         _format("Q2_0", 42, 64, d=2, qs=16),
+        _format("F8_E4M3", 43, 1, value=1),
     ]
 }

@@ -61,7 +61,8 @@ class Kind(Enum):
 class Metadata(Mapping[str, Any]):
     """Scalars are Python's own, numeric arrays are NumPy's, and string arrays are lists."""
 
-    def __init__(self, values: Mapping[str, Any] = {}) -> None:
+    def __init__(self, values: Mapping[str, Any] = {}, origin: str = "the metadata") -> None:
+        self.origin = origin  # What errors call it.
         self._values = {key: _plain(value) for key, value in values.items()}
 
     def __getitem__(self, key: str) -> Any:
@@ -82,7 +83,7 @@ class Metadata(Mapping[str, Any]):
                 raise InputError(f"cannot override {key!r} with {reprlib.repr(overrides[key])}")
             if key in self and not (stored := Kind.of(self[key])).admits(given):
                 raise InputError(f"the override of {key!r} must be {stored.value}, not {given.value}")
-        return Metadata({**self, **replacements})
+        return Metadata({**self, **replacements}, self.origin)
 
     @overload
     def integer(self, key: str, default: Required = ...) -> int: ...
@@ -100,7 +101,7 @@ class Metadata(Mapping[str, Any]):
         if key not in self:
             return value
         if not math.isfinite(value):
-            raise ModelFileError(f"the metadata key {key!r} must be a finite number, not {value}")
+            raise ModelFileError(f"{self.origin} key {key!r} must be a finite number, not {value}")
         return float(value)
 
     @overload
@@ -143,17 +144,17 @@ class Metadata(Mapping[str, Any]):
         if key not in self:
             return value
         if np.isnan(value).any():
-            raise ModelFileError(f"the metadata key {key!r} holds a NaN")
+            raise ModelFileError(f"{self.origin} key {key!r} holds a NaN")
         return np.array(value, np.float64)
 
     def _checked(self, key: str, wanted: Kind, default: Any) -> Any:
         if key not in self._values:
             if default is REQUIRED:
-                raise ModelFileError(f"the metadata lacks the key {key!r}")
+                raise ModelFileError(f"{self.origin} lacks the key {key!r}")
             return default
         found = Kind.of(self._values[key])
         if not wanted.admits(found):
-            raise ModelFileError(f"the metadata key {key!r} must be {wanted.value}, not {found.value}")
+            raise ModelFileError(f"{self.origin} key {key!r} must be {wanted.value}, not {found.value}")
         return self._values[key]
 
 

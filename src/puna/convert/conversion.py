@@ -1,0 +1,91 @@
+"""One conversion from start to end. Everything is checked before the first byte is written."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from puna.convert.architectures import find_architecture
+from puna.convert.checkpoint import Checkpoint
+from puna.convert.encoding import ENCODERS, LIMITS
+from puna.convert.vocabulary import vocabulary_metadata
+from puna.convert.weights import Weight
+from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.formats.blocks import FORMATS, BlockFormat
+from puna.formats.checkpoints import FILE_TYPES, FileType
+from puna.formats.signature import is_gguf
+from puna.formats.writer import OutgoingTensor, write_gguf
+from puna.progress import Progress, Reporter, silent
+
+_FILE_TYPE_IDS = {"f32": 0, "f16": 1, "q8_0": 7, "bf16": 32}
+_BATCH = 1 << 16  # Numbers encoded at once: few enough that every step works in the CPU's cache.
+
+
+def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report: Reporter = silent) -> None:
+    """Write a checkpoint, or the folder of one, as the GGUF file `output`."""
+    if file_type not in FILE_TYPES:
+        raise InputError(f"the type must be one of {', '.join(FILE_TYPES)}, not {file_type!r}")
+    checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.in_folder(source)
+    metadata = check_convertible(checkpoint, output) | {"general.file_type": _FILE_TYPE_IDS[file_type]}
+    weights = dict(find_architecture(checkpoint).tensors())
+    if left := checkpoint.untaken():
+        more = f" and {len(left) - 1} more" if left[1:] else ""
+        raise UnsupportedError(
+            f"the model that config.json describes has no place for tensor {left[0]!r}{more}"
+        )
+
+    formats = {name: _format_for(name, weight, file_type) for name, weight in weights.items()}
+    done, total = 0, sum(formats[name].row_bytes(math.prod(weights[name].shape)) for name in weights)
+
+    def encoded(name: str) -> Iterator[NDArray[Any]]:
+        nonlocal done
+        for piece in weights[name].pieces():
+            yield from _encode(name, piece.reshape(-1), formats[name])
+            done += formats[name].row_bytes(piece.size)
+            report(Progress("convert", done, total))
+
+    report(Progress("convert", done, total))
+    tensors = [OutgoingTensor(name, formats[name], weights[name].shape, encoded(name)) for name in weights]
+    write_gguf(output, metadata, tensors)
+
+
+def check_convertible(checkpoint: Checkpoint, output: Path) -> dict[str, Any]:
+    """Raise whatever can be known before the weights are at hand, and give the file's metadata."""
+    if not output.parent.is_dir():
+        raise InputError(f"{output.parent}: no such folder")
+    # This keeps the checkpoint's own files safe, under any name or link.
+    if output.exists() and not (is_gguf(output) or (output.is_file() and output.stat().st_size == 0)):
+        raise InputError(f"{output} exists and is not a GGUF file, so Puna will not replace it")
+    architecture = find_architecture(checkpoint)
+    return {
+        "general.architecture": architecture.name,
+        "general.type": "model",
+        "general.name": checkpoint.name,
+        "general.quantization_version": 2,
+        **{f"{architecture.name}.{key}": value for key, value in architecture.metadata().items()},
+        **vocabulary_metadata(checkpoint, architecture.vocabulary_size),
+    }
+
+
+def _format_for(name: str, weight: Weight, file_type: FileType) -> BlockFormat:
+    # Vectors and routers are tiny, and a router's rounding would change which experts run.
+    if len(weight.shape) == 1 or name.endswith("ffn_gate_inp.weight"):
+        return FORMATS["F32"]
+    wanted = FORMATS[file_type.upper()]
+    return FORMATS["F16"] if weight.shape[-1] % wanted.columns else wanted
+
+
+def _encode(name: str, values: NDArray[Any], format: BlockFormat) -> Iterator[NDArray[Any]]:
+    for start in range(0, values.size, _BATCH):
+        floats = values[start : start + _BATCH].astype(np.float32)
+        largest = float(np.abs(floats).max())
+        if not math.isfinite(largest):
+            raise ModelFileError(f"tensor {name!r} holds a NaN or an infinity")
+        if largest >= LIMITS[format.name]:
+            raise InputError(
+                f"tensor {name!r} holds {largest:g}, too large for {format.name}; use bf16 or f32"
+            )
+        yield ENCODERS[format.name](floats)

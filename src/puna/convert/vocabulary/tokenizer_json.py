@@ -1,0 +1,115 @@
+"""The vocabulary in a tokenizer.json: byte-level BPE, or SentencePiece's BPE restated."""
+
+import re
+from typing import Any
+
+from puna.convert.settings import Settings
+from puna.convert.vocabulary.table import Token, TokenTable
+from puna.convert.vocabulary.word_splitting import recognise_pre_tokenizer
+from puna.errors import ModelFileError, UnsupportedError
+from puna.tokenizers.vocabulary import TokenType
+
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_SPACE_TO_BAR = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_PREPEND_BAR = {"type": "Prepend", "prepend": "▁"}
+
+
+def read_tokenizer_json(file: Settings) -> TokenTable:
+    model = file.section("model")
+    model.allow_only("type", "BPE")
+    model.allow_only("continuing_subword_prefix", "")
+    model.allow_only("end_of_word_suffix", "")
+    ids = model.get("vocab")
+    if (
+        not isinstance(ids, dict)
+        or set(map(type, ids.values())) != {int}
+        or len(set(ids.values())) < len(ids)
+    ):
+        raise ModelFileError("tokenizer.json's vocab must give each token an id of its own")
+
+    normalizers, splitters = (
+        _steps(file, "normalizer", "normalizers"),
+        _steps(file, "pre_tokenizer", "pretokenizers"),
+    )
+    if any(step.text("type") == "ByteLevel" for step in splitters):
+        table = _byte_level(model, ids, normalizers, splitters)
+    elif model.flag("byte_fallback", False):
+        table = _sentencepiece(model, ids, normalizers + splitters)
+    else:
+        raise UnsupportedError("tokenizer.json's BPE is neither byte-level nor SentencePiece's")
+    for added in file.sections("added_tokens"):
+        table.add(added.integer("id"), added.text("content"), added.flag("special", False))
+    table.before, table.after = _surroundings(_steps(file, "post_processor", "processors"))
+    return table
+
+
+def _byte_level(
+    model: Settings, ids: dict[str, int], normalizers: list[Settings], splitters: list[Settings]
+) -> TokenTable:
+    keys: dict[str, Any] = {
+        "model": "gpt2",
+        "pre": recognise_pre_tokenizer(splitters, model.flag("ignore_merges", False)),
+        "merges": [" ".join(pair) for pair in _merges(model)],
+    }
+    for step in normalizers:
+        step.allow_only("type", "NFC")
+        keys["normalizer.nfc"] = True
+    return TokenTable({id: Token(text, TokenType.NORMAL) for text, id in ids.items()}, keys)
+
+
+def _sentencepiece(model: Settings, ids: dict[str, int], steps: list[Settings]) -> TokenTable:
+    space_prefix = False
+    for step in steps:
+        if step.text("type") == "Metaspace" and not step.flag("split", True):
+            step.allow_only("replacement", "▁")
+            space_prefix |= step.text("prepend_scheme", "always") != "never"
+        elif dict(step) == _PREPEND_BAR:
+            space_prefix = True
+        elif dict(step) != _SPACE_TO_BAR:
+            raise UnsupportedError(f"Puna cannot convert the step {dict(step)!r:.120} of {step.origin}")
+
+    # GGUF keeps no merges for this scheme. The pair whose join scores highest merges first instead.
+    merges = _merges(model)
+    scores = {left + right: -float(rank) for rank, (left, right) in reversed(list(enumerate(merges)))}
+    unknown = model.text("unk_token", None)
+
+    def token(text: str) -> Token:
+        if _BYTE_TOKEN.fullmatch(text):
+            return Token(text, TokenType.BYTE)
+        return Token(text, TokenType.UNKNOWN if text == unknown else TokenType.NORMAL, scores.get(text, -1e9))
+
+    keys = {"model": "llama", "pre": "default", "add_space_prefix": space_prefix}
+    return TokenTable({id: token(text) for text, id in ids.items()}, keys)
+
+
+def _merges(model: Settings) -> list[list[str]]:
+    merges = model.get("merges")
+    if isinstance(merges, list):
+        pairs = [each.split(" ") if isinstance(each, str) else each for each in merges]
+        if all(isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs):
+            return pairs
+    raise ModelFileError("tokenizer.json's merges must be a list of pairs of tokens")
+
+
+def _surroundings(processors: list[Settings]) -> tuple[list[str], list[str]]:
+    """The tokens that go before and after every text."""
+    before: list[str] = []
+    after: list[str] = []
+    for processor in processors:
+        processor.allow_only("type", "ByteLevel", "TemplateProcessing")
+        side = before
+        for item in processor.sections("single"):
+            if "Sequence" in item:
+                side = after
+            else:
+                side.append(item.section("SpecialToken").text("id"))
+    return before, after
+
+
+def _steps(file: Settings, stage: str, list_key: str) -> list[Settings]:
+    def flattened(step: Settings) -> list[Settings]:
+        if step.text("type") != "Sequence":
+            return [step]
+        return [leaf for inner in step.sections(list_key) for leaf in flattened(inner)]
+
+    return flattened(file.section(stage)) if stage in file else []
