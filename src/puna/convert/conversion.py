@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from puna.convert.architectures import find_architecture
 from puna.convert.checkpoint import Checkpoint
-from puna.convert.encoding import ENCODERS, LIMITS
+from puna.convert.encoding import LIMITS, encode
 from puna.convert.vocabulary import vocabulary_metadata
 from puna.convert.weights import Weight
 from puna.errors import InputError, ModelFileError, UnsupportedError
 from puna.formats.blocks import FORMATS, BlockFormat
-from puna.formats.checkpoints import FILE_TYPES, FileType
+from puna.formats.checkpoints import FileType, file_type_of
 from puna.formats.signature import is_gguf
 from puna.formats.writer import OutgoingTensor, write_gguf
 from puna.progress import Progress, Reporter, silent
@@ -26,8 +26,7 @@ _BATCH = 1 << 16  # Numbers encoded at once: few enough that every step works in
 
 def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report: Reporter = silent) -> None:
     """Write a checkpoint, or the folder of one, as the GGUF file `output`."""
-    if file_type not in FILE_TYPES:
-        raise InputError(f"the type must be one of {', '.join(FILE_TYPES)}, not {file_type!r}")
+    file_type = file_type_of(file_type)
     checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.in_folder(source)
     metadata = check_convertible(checkpoint, output) | {"general.file_type": _FILE_TYPE_IDS[file_type]}
     weights = dict(find_architecture(checkpoint).tensors())
@@ -80,12 +79,12 @@ def _format_for(name: str, weight: Weight, file_type: FileType) -> BlockFormat:
 
 def _encode(name: str, values: NDArray[Any], format: BlockFormat) -> Iterator[NDArray[Any]]:
     for start in range(0, values.size, _BATCH):
-        floats = values[start : start + _BATCH].astype(np.float32)
-        largest = float(np.abs(floats).max())
+        batch = values[start : start + _BATCH]
+        largest = float(np.abs(batch.astype(np.float32)).max())
         if not math.isfinite(largest):
             raise ModelFileError(f"tensor {name!r} holds a NaN or an infinity")
         if largest >= LIMITS[format.name]:
             raise InputError(
                 f"tensor {name!r} holds {largest:g}, too large for {format.name}; use bf16 or f32"
             )
-        yield ENCODERS[format.name](floats)
+        yield encode(batch, format.name)

@@ -2,6 +2,8 @@
 
 from typing import Literal, get_args
 
+from puna.errors import InputError
+
 FileType = Literal["f32", "f16", "bf16", "q8_0"]
 FILE_TYPES: tuple[FileType, ...] = get_args(FileType)
 
@@ -21,3 +23,11 @@ SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
+
+
+def file_type_of(name: str) -> FileType:
+    """The type that `name` spells, in either case."""
+    for each in FILE_TYPES:
+        if each == name.lower():
+            return each
+    raise InputError(f"the type must be one of {', '.join(FILE_TYPES)}, not {name!r}")
