@@ -1,1 +1,53 @@
-"""Run GGUF language models on kernels that Python generates for your CPU."""
+"""Run GGUF language models on kernels that Python generates for your CPU.
+
+The names in `__all__` are Puna's public interface. Its submodules are private, and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from puna.errors import (
+    CancelledError,
+    InputError,
+    ModelFileError,
+    ModelNotFoundError,
+    OutOfMemoryError,
+    PromptTooLongError,
+    PunaError,
+    TemplateError,
+    UnsupportedError,
+)
+from puna.progress import Progress
+
+if TYPE_CHECKING:
+    from puna.api import Completion, Model, Score, Stats, Stream, Usage
+
+__all__ = [
+    "CancelledError",
+    "Completion",
+    "InputError",
+    "Model",
+    "ModelFileError",
+    "ModelNotFoundError",
+    "OutOfMemoryError",
+    "Progress",
+    "PromptTooLongError",
+    "PunaError",
+    "Score",
+    "Stats",
+    "Stream",
+    "TemplateError",
+    "UnsupportedError",
+    "Usage",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load NumPy and LLVM on first use, so that commands which need neither start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'puna' has no attribute {name!r}")
+    return getattr(import_module("puna.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

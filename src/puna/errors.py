@@ -34,4 +34,4 @@ class TemplateError(PunaError):
 
 
 class CancelledError(PunaError):
-    """A progress callback stopped the work."""
+    """The work was stopped from outside, as by a progress callback."""

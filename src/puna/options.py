@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from puna.errors import InputError
 
+LONGEST_CONTEXT = 2**24
+
 
 def option(
     default: Any, kind: type, help: str, *flags: str, least: float = -math.inf, most: float = math.inf
@@ -52,16 +54,22 @@ class LoadOptions(Options):
     """How a model is loaded. None of these but `overrides` changes a logit."""
 
     threads: int | None = option(
-        None, int, "Threads to use. Default: the physical cores allowed.", "--threads", "-t", least=1, most=512
+        None,
+        int,
+        "Threads to use. Default: the physical cores allowed.",
+        "--threads",
+        "-t",
+        least=1,
+        most=512,
     )
     context: int | None = option(
         None, int, "Most tokens in one sequence. Default: the model's own, within what memory allows.",
-        "--ctx-size", "-c", least=1, most=2**24,
+        "--ctx-size", "-c", least=1, most=LONGEST_CONTEXT,
     )  # fmt: skip
     batch_size: int = option(512, int, "Most tokens in one step.", "--batch-size", "-b", least=1, most=8192)
     cache_size: int | None = option(
         None, int, "Tokens that the KV cache holds for all sequences. Default: one context.",
-        "--cache-size", least=1, most=2**24,
+        "--cache-size", least=1, most=LONGEST_CONTEXT,
     )  # fmt: skip
     overrides: Mapping[str, Any] = field(default_factory=dict)
     vocab_only: bool = False

@@ -1,0 +1,1 @@
+"""Schedule, run, record: the one path by which tokens reach a model."""

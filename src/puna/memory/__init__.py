@@ -1,0 +1,1 @@
+"""Which pages of the cache hold what, as bookkeeping on integers."""

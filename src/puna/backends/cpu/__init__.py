@@ -1,0 +1,1 @@
+"""The CPU back end: a graph becomes a plan of generated kernels that threads replay."""

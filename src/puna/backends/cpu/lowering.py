@@ -1,0 +1,195 @@
+"""From a graph to kernel calls, fusing what can share one pass over memory.
+
+A tensor gets a buffer only when something needs it whole. Until then it is part of a formula:
+arithmetic after a product joins that product's kernel, and a norm joins the rounding that follows it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from puna.backends.cpu.inputs import Inputs
+from puna.backends.cpu.machine import allocate
+from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks
+from puna.backends.cpu.weights import PackedWeights
+from puna.graph import ops
+from puna.graph.tensor import Rows, Tensor
+from puna.jit.compiler import address_of
+from puna.jit.isa import InstructionSet
+from puna.kernels.attention import attend
+from puna.kernels.byte_product import Coding, byte_product
+from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert, route
+from puna.kernels.float_product import float_product
+from puna.kernels.formula import Apply, Formula, Operand
+from puna.kernels.kv_cache import CacheLayout, store_kv
+from puna.kernels.matmul import Product, matmul
+from puna.kernels.panels import panel_bytes, panel_count
+from puna.kernels.rope import column_frequencies, compute_turns, rotate, turns_width
+from puna.kernels.rounding import Rounding
+from puna.kernels.rows import compute_rows, embed_rows
+from puna.kernels.tasks import row_stride
+from puna.kernels.unpack import FLOAT_FORMATS
+
+
+class Lowering:
+    def __init__(
+        self,
+        tensors: list[Tensor],
+        weights: PackedWeights,
+        inputs: Inputs,
+        page_count: int,
+        isa: InstructionSet,
+    ) -> None:
+        self.schedule = Schedule()
+        self.memory: list[NDArray[Any]] = []  # What the calls point to, which must live as long as they do.
+        self._weights, self._inputs, self._page_count, self._isa = weights, inputs, page_count, isa
+        self._buffers: dict[Hashable, Buffer] = {}
+        readers = defaultdict(list)
+        for tensor in tensors:
+            for each in tensor.inputs:
+                readers[each].append(tensor.op)
+        for tensor in tensors:
+            # Products read their input rounded, so they alone do not call for it as floats.
+            shared = len(readers[tensor]) > 1 and not all(
+                isinstance(op, ops.MatMul) for op in readers[tensor]
+            )
+            if shared and not isinstance(tensor.op, ops.Parameter):
+                self.floats(tensor)
+
+    def floats(self, tensor: Tensor) -> Buffer:
+        return self._once(tensor, lambda: self._compute(tensor))
+
+    def _once(self, key: Hashable, make: Callable[[], Buffer]) -> Buffer:
+        if key not in self._buffers:
+            self._buffers[key] = make()
+        return self._buffers[key]
+
+    def _compute(self, tensor: Tensor) -> Buffer:
+        out, add, each_row = (
+            self._float_buffer(tensor.rows, tensor.width),
+            self.schedule.add,
+            self._each(tensor.rows),
+        )
+        match tensor.op:
+            case ops.Embed(table):
+                return add(
+                    embed_rows(table.format, tensor.width), each_row, out, table.data, self._inputs.tokens
+                )
+            case ops.Rope() as rope:
+                turns = self._once(rope, lambda: self._turns(rope))
+                return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)
+            case ops.Route() as op:
+                return add(route(op), each_row, out, self.floats(tensor.inputs[0]))
+            case ops.Attention() as op:
+                return self._attention(op, out, *map(self.floats, tensor.inputs))
+        if self._follows_product(tensor):
+            return self._products(tensor, out)
+        return self._rows(tensor, out, None)
+
+    def _follows_product(self, tensor: Tensor) -> bool:
+        if tensor in self._buffers:
+            return False
+        if isinstance(tensor.op, ops.Elementwise):
+            return any(map(self._follows_product, tensor.inputs))
+        return isinstance(tensor.op, ops.MatMul)
+
+    def _formula(self, tensor: Tensor, operands: list[Argument], products: list[Tensor] | None) -> Formula:
+        """Fuse all that a kernel can compute: one of products if `products` is a list, else one of rows."""
+
+        def operand(memory: Argument, constant: bool = False) -> Operand:
+            operands.append(memory)
+            return Operand("constant" if constant else "tensor", len(operands) - 1)
+
+        if tensor in self._buffers or (products is None and self._follows_product(tensor)):
+            return operand(self.floats(tensor))
+        match tensor.op:
+            case ops.Parameter(vector):
+                return operand(self._constant(vector.to_floats()), constant=True)
+            case ops.MatMul() if products is not None:
+                products.append(tensor)
+                return Operand("product", len(products) - 1)
+            case ops.Mix() as op if products is None:
+                return Apply(op, tuple(operand(self.floats(each)) for each in tensor.inputs))
+            case ops.SelectOutputs() as op if products is None:
+                return Apply(op, (operand(self.floats(tensor.inputs[0])), operand(self._inputs.output_rows)))
+            case op if isinstance(op, ops.Elementwise) or (isinstance(op, ops.RmsNorm) and products is None):
+                return Apply(op, tuple(self._formula(each, operands, products) for each in tensor.inputs))
+        return operand(self.floats(tensor))
+
+    def _rows(self, tensor: Tensor, out: Buffer, rounding: Rounding | None) -> Buffer:
+        operands: list[Argument] = []
+        kernel = compute_rows(self._formula(tensor, operands, None), tensor.width, rounding)
+        return self.schedule.add(kernel, self._each(tensor.rows), out, *operands)
+
+    def _products(self, tensor: Tensor, out: Buffer) -> Buffer:
+        operands: list[Argument] = []
+        fused: list[Tensor] = []
+        formula = self._formula(tensor, operands, fused)
+        products, arguments = zip(*map(self._product, fused), strict=True)
+        rows: Argument = self._inputs.count_address(tensor.rows.kind)
+        grouping, grain = None, RUN_ROWS
+        if tensor.rows.routing is not None:
+            (grouping, rows), grain = self._group(tensor.rows.routing), 1
+        kernel, tasks = (
+            matmul(products, formula, tensor.width, grouping),
+            Tasks(rows, panel_count(tensor.width), grain),
+        )
+        return self.schedule.add(
+            kernel, tasks, out, rows, *(word for each in arguments for word in each), *operands
+        )
+
+    def _product(self, tensor: Tensor) -> tuple[Product, list[Argument]]:
+        assert isinstance(tensor.op, ops.MatMul)
+        x, weight, format = tensor.inputs[0], tensor.op.weight, tensor.op.weight.format
+        if format.name in FLOAT_FORMATS:
+            code, rows, row_bytes = float_product(format), self.floats(x), 4 * row_stride(x.width)
+        else:
+            coding = Coding.of(format, self._isa)
+            code, row_bytes = byte_product(coding), coding.rounding.row_bytes(x.width)
+            size = self._most(x.rows) * row_bytes
+            rows = self._once((x, coding.rounding), lambda: self._rows(x, Buffer(size), coding.rounding))
+        shared_by = tensor.rows.repeat // x.rows.repeat
+        product = Product(x.width // format.columns, panel_bytes(format, x.width), row_bytes, shared_by)
+        return product, [address_of(code, self._isa), self._weights.addresses[weight], rows]
+
+    def _group(self, routing: Tensor) -> tuple[Grouping, Buffer]:
+        assert isinstance(routing.op, ops.Route)
+        grouping = Grouping(routing.op, self._most(routing.rows))
+        arguments = self.floats(routing), self._inputs.count_address(routing.rows.kind)
+        return grouping, self._once(
+            (routing, grouping),
+            lambda: self.schedule.add(group_by_expert(grouping), Tasks(), Buffer(grouping.size), *arguments),
+        )
+
+    def _turns(self, rope: ops.Rope) -> Buffer:
+        rows, width = Rows("tokens"), turns_width(rope)
+        arguments = self._constant(column_frequencies(rope)), self._inputs.positions
+        kernel = compute_turns(width, rope.magnitude)
+        return self.schedule.add(kernel, self._each(rows), self._float_buffer(rows, width), *arguments)
+
+    def _attention(
+        self, op: ops.Attention, out: Buffer, queries: Buffer, keys: Buffer, values: Buffer
+    ) -> Buffer:
+        layout, count = CacheLayout(op), self._inputs.count_address("segments")
+        self.memory.append(pages := allocate(layout.size(self._page_count)))
+        cache = Buffer(pages.size, lasting=True, address=pages.ctypes.data)
+        tasks, segments = Tasks(count, op.kv_heads), (count, self._inputs.segments, self._inputs.pages)
+        self.schedule.add(store_kv(layout), tasks, cache, keys, values, *segments)
+        return self.schedule.add(attend(layout), tasks, out, queries, cache, *segments)
+
+    def _constant(self, values: Sequence[float] | NDArray[np.float32]) -> NDArray[np.float32]:
+        self.memory.append(row := np.zeros(row_stride(len(values)), np.float32))
+        row[: len(values)] = values
+        return row
+
+    def _each(self, rows: Rows) -> Tasks:
+        return Tasks(self._inputs.count_address(rows.kind), rows.repeat)
+
+    def _most(self, rows: Rows) -> int:
+        return rows.repeat * (self._inputs.max_tokens if rows.kind == "tokens" else self._inputs.max_outputs)
+
+    def _float_buffer(self, rows: Rows, width: int) -> Buffer:
+        return Buffer(4 * self._most(rows) * row_stride(width))

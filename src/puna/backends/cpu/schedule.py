@@ -1,0 +1,87 @@
+"""Orders kernel calls into stages, and lets buffers whose lives do not overlap share memory."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from puna.backends.cpu.pool import BoundCall
+from puna.kernels.tasks import TaskKernel, rounded_up
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that one call writes and later ones read."""
+
+    size: int
+    lasting: bool = False  # It outlives the step, and so gets memory of its own.
+    written: int = -1  # These two are stages.
+    last_read: int = -1
+    address: int = 0
+
+
+Argument = int | Buffer | NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """`ceil(n / grain) * repeat` tasks, where `n` is the word that `count` points to, or else 1."""
+
+    count: Argument | None = None
+    repeat: int = 1
+    grain: int = 1
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self._stages: dict[int, list[tuple[TaskKernel, Tasks, Sequence[Argument]]]] = defaultdict(list)
+        self._buffers: list[Buffer] = []
+
+    def add(self, kernel: TaskKernel, tasks: Tasks, out: Buffer, *arguments: Argument) -> Buffer:
+        """Put a call in the first stage at which its inputs are ready."""
+        inputs = [each for each in (*arguments, tasks.count) if isinstance(each, Buffer)]
+        stage = 1 + max((each.written for each in inputs), default=-1)
+        for each in inputs:
+            each.last_read = max(each.last_read, stage)
+        out.written = out.last_read = stage
+        self._buffers.append(out)
+        self._stages[stage].append((kernel, tasks, (out, *arguments)))
+        return out
+
+    def share_memory(self) -> tuple[int, dict[Buffer, int]]:
+        """The bytes that the passing buffers need in all, and the offset of each."""
+        total, offsets = 0, {}
+        latest: list[Buffer] = []  # The last user of each stretch of memory.
+        for buffer in sorted(
+            (each for each in self._buffers if not each.lasting), key=lambda each: each.written
+        ):
+            free = next(
+                (each for each in latest if each.size == buffer.size and each.last_read < buffer.written),
+                None,
+            )
+            if free is None:
+                offsets[buffer], total = total, total + rounded_up(buffer.size, 128)
+            else:
+                offsets[buffer] = offsets[free]
+                latest.remove(free)
+            latest.append(buffer)
+        return total, offsets
+
+    def bind(self) -> list[list[BoundCall]]:
+        """The stages, once every buffer has its address."""
+        return [[_bind(*call) for call in self._stages[stage]] for stage in sorted(self._stages)]
+
+
+def _bind(kernel: TaskKernel, tasks: Tasks, arguments: Sequence[Argument]) -> BoundCall:
+    words = [_word(each) for each in arguments]
+    if tasks.count is None:
+        return BoundCall(kernel, words, tasks.repeat)
+    return BoundCall(kernel, words, tasks.repeat, _word(tasks.count), tasks.grain)
+
+
+def _word(argument: Argument) -> int:
+    if isinstance(argument, int):
+        return argument
+    return argument.address if isinstance(argument, Buffer) else int(argument.ctypes.data)

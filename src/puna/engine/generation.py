@@ -1,0 +1,57 @@
+"""A request that draws a reply."""
+
+import time
+from collections import deque
+from typing import Literal
+
+from puna.engine.request import Request
+from puna.sampling.logits import Logits
+from puna.sampling.sampler import Sampler
+from puna.tokenizers import TextStream
+
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+class Generation(Request):
+    """`text` is None for a model with no vocabulary."""
+
+    def __init__(
+        self,
+        prompt: list[int],
+        most_tokens: int,
+        sampler: Sampler,
+        end_tokens: frozenset[int],
+        text: TextStream | None,
+    ) -> None:
+        super().__init__(prompt, wanted=len(prompt) - 1)
+        self.sampler, self._most_tokens, self._end_tokens, self._text = sampler, most_tokens, end_tokens, text
+        self.pieces: deque[str] = deque()  # Text that the reader has not taken yet.
+        self.finish_reason: FinishReason = "cancelled"  # Until it ends in some other way.
+        self.first_token_at = self.last_token_at = 0.0
+        if most_tokens == 0:
+            self._finish("length")
+
+    @property
+    def reply(self) -> list[int]:
+        return self.tokens[self.prompt_length :]
+
+    def receive(self, logits: Logits) -> None:
+        drawn = len(self.tokens) - self.prompt_length
+        token = self.sampler.sample(logits, drawn)
+        self.tokens.append(token)
+        self.last_token_at = time.perf_counter()
+        self.first_token_at = self.first_token_at or self.last_token_at
+        if token in self._end_tokens:
+            return self._finish("stop")
+        if self._text is not None and (piece := self._text.push(token)):
+            self.pieces.append(piece)
+        if self._text is not None and self._text.stopped:
+            self._finish("stop")
+        elif drawn + 1 == self._most_tokens:
+            self._finish("length")
+        return None
+
+    def _finish(self, reason: FinishReason) -> None:
+        if self._text is not None and (rest := self._text.flush()):
+            self.pieces.append(rest)
+        self.finish_reason, self.done = reason, True

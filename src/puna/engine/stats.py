@@ -1,0 +1,21 @@
+"""A model's running totals."""
+
+from dataclasses import dataclass
+
+
+@dataclass(kw_only=True)
+class Stats:
+    """Counts and timings since the model was loaded."""
+
+    load_seconds: float = 0.0
+    step_seconds: float = 0.0
+    steps: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0  # Those of the prompts' tokens that the cache already held.
+    generated_tokens: int = 0
+    preemptions: int = 0
+
+    @property
+    def plans_reused(self) -> int:
+        """Steps that ran a plan which an earlier step had run. One plan serves batches of every shape."""
+        return max(self.steps - 1, 0)

@@ -1,0 +1,40 @@
+"""What one step computes: a flat batch of tokens from any number of sequences."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+PAGE_TOKENS = 32
+
+
+class Chunk(NamedTuple):
+    """Consecutive tokens of one sequence."""
+
+    tokens: Sequence[int]
+    positions: Sequence[int]  # What RoPE sees of each token.
+    first_slot: int  # How many tokens the sequence has in the cache before these.
+    pages: Sequence[int]  # Slot `s` is in page `pages[s // PAGE_TOKENS]`.
+    outputs: int  # How many of the last tokens have their results wanted.
+
+
+Batch: TypeAlias = Sequence[Chunk]
+
+
+class Backend(Protocol):
+    """A graph made ready to run, with a cache of pages."""
+
+    max_tokens: int
+    max_outputs: int
+    page_count: int
+
+    def run(self, batch: Batch) -> NDArray[np.float32]:
+        """A row for each output, in the batch's order. The next run may overwrite them."""
+
+    def close(self) -> None:
+        """Stop any threads."""
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)

@@ -1,0 +1,95 @@
+"""Memory as kernels see it. Nothing here checks a bound: callers do that before a kernel runs."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from puna.jit.function import current
+from puna.jit.types import LANES, Type, f32, i32, i64, u8
+from puna.jit.values import Index, Operand, Value, as_index, constant, matched
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Indices and offsets count elements, as in C."""
+
+    element: Type
+    name: str
+
+    @classmethod
+    def at(cls, address: Value, element: Type = u8) -> "Pointer":
+        return cls(element, current().compute(f"inttoptr {address.typed} to ptr"))
+
+    @property
+    def address(self) -> Value:
+        return Value(i64, current().compute(f"ptrtoint ptr {self.name} to i64"))
+
+    def view(self, element: Type) -> "Pointer":
+        return Pointer(element, self.name)
+
+    def __add__(self, offset: Index) -> "Pointer":
+        if isinstance(offset, int) and offset == 0:
+            return self
+        moved = current().compute(f"getelementptr {self.element}, ptr {self.name}, {as_index(offset).typed}")
+        return Pointer(self.element, moved)
+
+    def __getitem__(self, index: Index) -> Value:
+        return self._load(self.element, index)
+
+    def __setitem__(self, index: Index, value: Operand) -> None:
+        """Store a scalar, or all lanes of a vector from `index` on."""
+        value = value if isinstance(value, Value) else constant(value, self.element)
+        if value.type.bits != self.element.bits:
+            raise TypeError(f"cannot store {value.type} through a pointer to {self.element}")
+        current().emit(f"store {value.typed}, ptr {(self + index).name}, align 1")
+
+    def vector(self, index: Index = 0, count: int = LANES) -> Value:
+        """Load `count` elements from `index` on. Lanes past them are zero."""
+        loaded = self[index].splat(2) if count == 1 else self._load(self.element * count, index)
+        if count >= LANES:
+            return loaded
+        zero = loaded.type.lanes
+        return loaded.shuffle([*range(count), *[zero] * (LANES - count)], constant(0, loaded.type))
+
+    def store(self, index: Index, vector: Value, count: int) -> None:
+        """Store the first `count` lanes."""
+        self[index] = vector.lane(0) if count == 1 else vector.shuffle(range(count))
+
+    def prefetch(self, index: Index = 0, *, level: int = 1) -> None:
+        """Start bringing a line into the cache of that level. Any address is harmless."""
+        current().declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        current().emit(
+            f"call void @llvm.prefetch.p0(ptr {(self + index).name}, i32 0, i32 {4 - level}, i32 1)"
+        )
+
+    def acquire(self) -> Value:
+        """Load atomically, seeing all that the thread which stored this value had written."""
+        loaded = current().compute(f"load atomic {self.element}, ptr {self.name} acquire, align 8")
+        return Value(self.element, loaded)
+
+    def release(self, value: Value) -> None:
+        current().emit(f"store atomic {value.typed}, ptr {self.name} release, align 8")
+
+    def fetch_add(self, amount: Operand) -> Value:
+        """Add atomically, and return what was there before."""
+        _, amount = matched(constant(0, self.element), amount)
+        return Value(
+            self.element, current().compute(f"atomicrmw add ptr {self.name}, {amount.typed} acq_rel")
+        )
+
+    def call(self, *arguments: "Pointer | Index") -> None:
+        """Call the function that this points to."""
+        listed = [
+            f"ptr {each.name}" if isinstance(each, Pointer) else as_index(each).typed for each in arguments
+        ]
+        current().emit(f"call void {self.name}({', '.join(listed)})")
+
+    def _load(self, type: Type, index: Index) -> Value:
+        return Value(type, current().compute(f"load {type}, ptr {(self + index).name}, align 1"))
+
+
+# A kernel's parameters are annotated with these.
+Int = Annotated[Value, i64]
+Bytes = Annotated[Pointer, u8]
+Floats = Annotated[Pointer, f32]
+Ints = Annotated[Pointer, i32]
+Longs = Annotated[Pointer, i64]

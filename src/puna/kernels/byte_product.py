@@ -1,0 +1,233 @@
+"""One panel of quantized weights times any number of rounded rows.
+
+Sums within a block are exact integers, and blocks add up in order as floats. So a row's result
+is the same whichever tile it falls in, and on any instruction set.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, Protocol
+
+from puna.formats.blocks import BlockFormat
+from puna.jit.arithmetic import fma, minimum
+from puna.jit.control import keep_order, leave, loop, tiles, when
+from puna.jit.isa import InstructionSet
+from puna.jit.pointers import Bytes, Floats, Int, Longs, Pointer
+from puna.jit.trace import Kernel, target
+from puna.jit.types import LANES, f32, i32
+from puna.jit.values import Index, Value, Variable, zeros
+from puna.kernels.panels import PANEL_ROWS, PANEL_VECTORS, PanelBlock
+from puna.kernels.rounding import Rounding
+from puna.kernels.tasks import LINE_BYTES
+from puna.kernels.unpack import QUANTIZED_FORMATS, Quantized
+
+SLICE_COLUMNS = 256  # So much of a panel, unpacked, stays in the first-level cache.
+SCRATCH_BYTES = 16384
+PREFETCH_BYTES = 4096
+
+Part = Literal["quad", "group_scale", "sum_weights", "scale", "offset"]
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A format as one instruction set multiplies it."""
+
+    format: BlockFormat
+    unpack: type[Quantized]
+    flips_sign: bool  # Signed bytes are made unsigned by adding 128.
+
+    @classmethod
+    def of(cls, format: BlockFormat, isa: InstructionSet) -> "Coding":
+        unpack = QUANTIZED_FORMATS[format.name]
+        return cls(format, unpack, unpack.largest is None and isa.unsigned_weights)
+
+    @property
+    def bias(self) -> int:
+        return 128 if self.flips_sign else self.unpack.bias
+
+    @property
+    def groups(self) -> int:
+        return self.format.columns // self.unpack.group
+
+    @property
+    def rounding(self) -> Rounding:
+        return Rounding(32, -self.bias or 1) if self.groups == 1 else Rounding(256)
+
+    @property
+    def parts(self) -> dict[Part, int]:
+        """How many vectors of each kind a block unpacks to."""
+        grouped, offset = self.groups > 1, self.unpack.has_offset
+        return {
+            "quad": self.format.columns // 4,
+            "group_scale": self.groups if grouped else 0,
+            "sum_weights": self.groups // 2 if offset or self.bias else 0,
+            "scale": 1,
+            "offset": int(offset),
+        }
+
+
+class Weights(Protocol):
+    """One block of 16 rows."""
+
+    def get(self, part: Part, index: Index = 0) -> Value: ...
+
+
+class Packed:
+    """Weights that are unpacked in registers as they are used."""
+
+    def __init__(self, coding: Coding, block: Pointer, half: Index) -> None:
+        self.coding, self.block = coding, coding.unpack(PanelBlock(coding.format, block, half))
+
+    def get(self, part: Part, index: Index = 0) -> Value:
+        assert isinstance(index, int)
+        match part:
+            case "quad":
+                quad = self.block.quad(index).view(i32)
+                return quad ^ 0x80808080 if self.coding.flips_sign else quad
+            case "group_scale":
+                return target().byte_dot.prepare_scale(self.block.group_scale(index))
+            case "sum_weights":
+                return self._sum_weight(2 * index) & 0xFFFF | self._sum_weight(2 * index + 1) << 16
+            case "scale":
+                return self.block.scale().view(i32)
+            case "offset":
+                return self.block.offset().view(i32)
+
+    def _sum_weight(self, group: int) -> Value:
+        """What multiplies the sum of a group's activations: its offset, or what cancels its bias."""
+        if self.block.has_offset:
+            return self.block.group_offset(group)
+        return self.block.group_scale(group) * -self.coding.bias
+
+
+class Staged:
+    """Weights that were unpacked into scratch memory, so that many rows share that work."""
+
+    def __init__(self, coding: Coding, scratch: Pointer, block: Index, half: Index) -> None:
+        self.parts = coding.parts
+        self.start = scratch.view(i32) + block * (sum(self.parts.values()) * PANEL_ROWS) + half * LANES
+
+    def fill(self, packed: Packed) -> None:
+        for part, count in self.parts.items():
+            for index in range(count):
+                self._locate(part, index)[0] = packed.get(part, index)
+
+    def get(self, part: Part, index: Index = 0) -> Value:
+        return self._locate(part, index).vector()
+
+    def _locate(self, part: Part, index: Index) -> Pointer:
+        before = sum(list(self.parts.values())[: list(self.parts).index(part)])
+        return self.start + index * PANEL_ROWS + before * PANEL_ROWS
+
+
+class BlockTile:
+    """The products of one block, for some vectors of weights and some rows, held in registers."""
+
+    def __init__(self, coding: Coding, weights: Sequence[Weights], rows: Sequence[Pointer]) -> None:
+        self.coding, self.weights, self.rows = coding, weights, rows
+        self.cells = [(w, r) for r in range(len(rows)) for w in range(len(weights))]
+        starts = self._weighted_sums() if coding.bias else dict.fromkeys(self.cells, zeros(i32))
+        self.sums = {cell: Variable(start) for cell, start in starts.items()}
+
+    def add_group(self, group: Index) -> None:
+        coding, isa, quads = self.coding, target(), self.coding.unpack.group // 4
+        scales = [each.get("group_scale", group) if coding.groups > 1 else None for each in self.weights]
+        dots = {
+            (w, r): isa.byte_dot(isa, coding.unpack.largest, self.sums[w, r], scales[w])
+            for w, r in self.cells
+        }
+        for place in range(quads):
+            weights = [each.get("quad", group * quads + place) for each in self.weights]
+            for r, row in enumerate(self.rows):
+                activations = coding.rounding.quad(row, group * quads + place)
+                for w, quad in enumerate(weights):
+                    dots[w, r].add(quad, activations)
+        for cell, dot in dots.items():
+            self.sums[cell].set(dot.result())
+        keep_order()
+
+    def add_to(self, out: Pointer) -> None:
+        scales = [each.get("scale").view(f32) for each in self.weights]
+        values = {(w, r): self.sums[w, r].to(f32) * scales[w] for w, r in self.cells}
+        if self.coding.unpack.has_offset:
+            offsets = [each.get("offset").view(f32) for each in self.weights]
+            for (w, r), weighted in self._weighted_sums().items():
+                values[w, r] = fma(weighted.to(f32), offsets[w], values[w, r])
+        for (w, r), value in values.items():
+            place = r * PANEL_ROWS + w * LANES
+            out[place] = fma(value, self.coding.rounding.scale(self.rows[r])[0], out.vector(place))
+
+    def _weighted_sums(self) -> dict[tuple[int, int], Value]:
+        coding = self.coding
+        sums = [coding.rounding.sums(row, coding.unpack.group) for row in self.rows]
+        if coding.groups == 1:
+            return {(w, r): sums[r][0].splat() for w, r in self.cells}
+        totals = dict.fromkeys(self.cells, zeros(i32))
+        for pair in range(coding.groups // 2):
+            weights = [each.get("sum_weights", pair) for each in self.weights]
+            for w, r in self.cells:
+                totals[w, r] = target().dot_pairs(totals[w, r], weights[w], sums[r][pair].splat())
+        return totals
+
+
+def _halves() -> Iterable[list[Index]]:
+    """The vectors of a panel, as many at a time as a tile takes."""
+    if target().byte_tile.vectors == PANEL_VECTORS:
+        return [list(range(PANEL_VECTORS))]
+    return ([half] for half in loop(PANEL_VECTORS))
+
+
+def _prefetch(start: Pointer, size: int, share: Index, shares: int) -> None:
+    """Fetch one share of `size` bytes. Spread over the arithmetic, the fetches hide behind it."""
+    lines = -(-size // (LINE_BYTES * shares))
+    for line in range(lines):
+        (start + share * (size // shares)).prefetch(line * LINE_BYTES, level=2)
+
+
+@cache
+def byte_product(coding: Coding) -> Kernel:
+    """`out[r, :] = panel @ row r`, for the `count` rows whose addresses are in `rows`."""
+    block_bytes, row_block_bytes = PANEL_ROWS * coding.format.size, coding.rounding.size
+    slice_blocks = SLICE_COLUMNS // coding.format.columns
+
+    def one_row(panel: Pointer, blocks: Value, row: Pointer, out: Pointer) -> None:
+        for block in loop(blocks):
+            packed = panel + block * block_bytes
+            for halves in _halves():
+                weights = [Packed(coding, packed, half) for half in halves]
+                tile = BlockTile(coding, weights, [row + block * row_block_bytes])
+                for group in range(coding.groups):
+                    _prefetch(packed + PREFETCH_BYTES, block_bytes, group, coding.groups)
+                    tile.add_group(group)
+                tile.add_to(out + halves[0] * LANES)
+
+    def many_rows(panel: Pointer, blocks: Value, rows: list[Pointer], out: Pointer, scratch: Pointer) -> None:
+        for block in loop(blocks):
+            upcoming = panel + (block + slice_blocks) * block_bytes
+            for halves in _halves():
+                weights = [Staged(coding, scratch, block, half) for half in halves]
+                tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
+                for group in loop(coding.groups) if coding.groups > 1 else [0]:
+                    _prefetch(upcoming, block_bytes, group, coding.groups)
+                    tile.add_group(group)
+                tile.add_to(out + halves[0] * LANES)
+
+    def kernel(panel: Bytes, blocks: Int, rows: Longs, count: Int, out: Floats, scratch: Bytes) -> None:
+        for place in loop(0, count * PANEL_ROWS, LANES):
+            out[place] = zeros()
+        with when(count.equals(1)):
+            one_row(panel, blocks, Pointer.at(rows[0]), out)
+            leave()
+        for first in loop(0, blocks, slice_blocks):
+            packed, taken = panel + first * block_bytes, minimum(blocks - first, slice_blocks)
+            for block in loop(taken):
+                for half in loop(PANEL_VECTORS):
+                    Staged(coding, scratch, block, half).fill(
+                        Packed(coding, packed + block * block_bytes, half)
+                    )
+            for row, size in tiles(count, [target().byte_tile.tokens, 4, 2]):
+                starts = [Pointer.at(rows[row + r]) + first * row_block_bytes for r in range(size)]
+                many_rows(packed, taken, starts, out + row * PANEL_ROWS, scratch)
+
+    return kernel

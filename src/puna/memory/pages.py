@@ -1,0 +1,91 @@
+"""Pages of the KV cache: who holds them, and which prefixes they can serve again."""
+
+import hashlib
+import heapq
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from puna.graph.batch import PAGE_TOKENS, pages_for
+
+
+@dataclass
+class PageTable:
+    """One sequence's pages, in order, with the digests of those that are full."""
+
+    pages: list[int] = field(default_factory=list)
+    digests: list[bytes] = field(default_factory=list)
+
+    def next_digest(self, tokens: Sequence[int]) -> bytes:
+        """It covers the next page's tokens and, through the last digest, all before them."""
+        start = len(self.digests) * PAGE_TOKENS
+        before = self.digests[-1] if self.digests else b""
+        return hashlib.sha256(before + array("i", tokens[start : start + PAGE_TOKENS]).tobytes()).digest()
+
+
+class PagePool:
+    """A page is held by sequences, or is idle and still findable by its digest, or is empty."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._holders = [0] * count
+        self._empty = list(range(count))  # A heap, so that a sequence tends to get neighbouring pages.
+        self._idle: dict[int, None] = {}  # Least recently used first.
+        self._by_digest: dict[bytes, int] = {}
+        self._digest_of: dict[int, bytes] = {}
+
+    @property
+    def available(self) -> int:
+        return len(self._empty) + len(self._idle)
+
+    def open(self, tokens: Sequence[int], reusable: int) -> PageTable | None:
+        """Pages for all of `tokens`, starting with any that already hold some of the first `reusable`."""
+        table = PageTable()
+        for _ in range(reusable // PAGE_TOKENS):
+            digest = table.next_digest(tokens)
+            if digest not in self._by_digest:
+                break
+            table.pages.append(self._by_digest[digest])
+            table.digests.append(digest)
+        shared = sum(page not in self._idle for page in table.pages)
+        if pages_for(len(tokens)) - shared > self.available:
+            return None
+        for page in table.pages:
+            self._idle.pop(page, None)
+            self._holders[page] += 1
+        self.grow(table, len(tokens))
+        return table
+
+    def grow(self, table: PageTable, tokens: int) -> bool:
+        """Add pages until the table has room for `tokens`, unless there are too few."""
+        missing = pages_for(tokens) - len(table.pages)
+        if missing > self.available:
+            return False
+        for _ in range(missing):
+            page = heapq.heappop(self._empty) if self._empty else self._evict()
+            self._holders[page] = 1
+            table.pages.append(page)
+        return True
+
+    def publish(self, table: PageTable, tokens: Sequence[int], stored: int) -> None:
+        """Let others find the pages that the first `stored` tokens have filled."""
+        while len(table.digests) < stored // PAGE_TOKENS:
+            page, digest = table.pages[len(table.digests)], table.next_digest(tokens)
+            table.digests.append(digest)
+            if digest not in self._by_digest:
+                self._by_digest[digest], self._digest_of[page] = page, digest
+
+    def close(self, table: PageTable) -> None:
+        # Last page first, so that a prefix is evicted from its end and the rest stays of use.
+        for page in reversed(table.pages):
+            self._holders[page] -= 1
+            if self._holders[page] == 0:
+                if page in self._digest_of:
+                    self._idle[page] = None
+                else:
+                    heapq.heappush(self._empty, page)
+
+    def _evict(self) -> int:
+        page = next(iter(self._idle))
+        del self._idle[page], self._by_digest[self._digest_of.pop(page)]
+        return page

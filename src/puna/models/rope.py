@@ -1,0 +1,54 @@
+"""RoPE's frequencies, from a file's settings."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from puna.errors import ModelFileError, UnsupportedError
+from puna.graph.ops import Rope
+from puna.models.source import Source
+
+
+def read_rope(source: Source, head_size: int, *, halves: bool) -> Rope:
+    columns = source.count("rope.dimension_count", head_size, least=2, most=head_size)
+    if columns % 2:
+        raise ModelFileError(f"RoPE turns pairs of columns, but the file gives it {columns}")
+    base = source.positive("rope.freq_base", 10000.0)
+    frequencies = np.array([base ** (-column / columns) for column in range(0, columns, 2)])
+    if source.has("rope_freqs.weight"):
+        divisors = source.tensor("rope_freqs.weight", columns // 2).to_floats()
+        if not (divisors > 1e-6).all():
+            raise ModelFileError("tensor rope_freqs.weight has factors that are not positive")
+        frequencies /= divisors
+
+    kind = source.metadata.text(source.key("rope.scaling.type"), "linear")
+    stretch = source.positive("rope.scaling.factor", source.positive("rope.scale_linear", 1.0))
+    magnitude = source.positive("rope.scaling.attn_factor", 1.0)
+    if kind == "linear":
+        frequencies /= stretch
+    elif kind == "yarn":
+        stretched = _yarn_ramp(source, columns, base)
+        frequencies *= 1 - stretched + stretched / stretch
+        magnitude *= source.positive("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(stretch, 1)))
+    elif kind != "none":
+        raise UnsupportedError(f"RoPE scaling {kind!r} is not supported; Puna has none, linear and yarn")
+    # Rounding to floats hides any last-bit difference between platforms' powers.
+    rounded = np.minimum(frequencies, 1e6).astype(np.float32)
+    return Rope(head_size, tuple(rounded.tolist()), halves, float(np.float32(min(magnitude, 1e30))))
+
+
+def _yarn_ramp(source: Source, columns: int, base: float) -> NDArray[np.float64]:
+    """How far each pair is stretched: 0 if it turned often in the original context, 1 if rarely."""
+    context = source.count("rope.scaling.original_context_length", 0, least=0) or source.count(
+        "context_length"
+    )
+    if base <= 1:
+        raise ModelFileError(f"YaRN needs {source.key('rope.freq_base')} above 1, not {base}")
+
+    def pair_that_makes(turns: float) -> float:
+        return columns / 2 * math.log(context / (2 * math.pi * turns), base)
+
+    first = max(math.floor(pair_that_makes(source.positive("rope.scaling.yarn_beta_fast", 32.0))), 0)
+    last = min(math.ceil(pair_that_makes(source.positive("rope.scaling.yarn_beta_slow", 1.0))), columns - 1)
+    return np.clip((np.arange(columns // 2) - first) / max(last - first, 1e-3), 0, 1)

@@ -1,0 +1,111 @@
+"""The engine over a back end whose logits are a checksum of what a sequence finds in its pages."""
+
+import random
+import signal
+import zlib
+
+import numpy as np
+import pytest
+
+from puna.engine.engine import Engine
+from puna.engine.request import Request
+from puna.engine.stats import Stats
+from puna.graph.batch import PAGE_TOKENS
+
+
+def checksum(tokens):
+    return zlib.crc32(bytes(tokens)) % 256
+
+
+class Recorder:
+    def __init__(self, page_count, max_tokens, max_outputs):
+        self.page_count, self.max_tokens, self.max_outputs = page_count, max_tokens, max_outputs
+        self.pages, self.batches = np.zeros((page_count, PAGE_TOKENS), np.uint8), []
+
+    def run(self, batch):
+        assert 0 < sum(len(chunk.tokens) for chunk in batch) <= self.max_tokens
+        assert sum(chunk.outputs for chunk in batch) <= self.max_outputs
+        self.batches.append([len(chunk.tokens) for chunk in batch])
+        for chunk in batch:
+            for slot, token in enumerate(chunk.tokens, chunk.first_slot):
+                self.pages[chunk.pages[slot // PAGE_TOKENS], slot % PAGE_TOKENS] = token
+        ends = [
+            (chunk, chunk.first_slot + len(chunk.tokens) - n)
+            for chunk in batch
+            for n in range(chunk.outputs)[::-1]
+        ]
+        return [checksum(self.pages[chunk.pages].ravel()[:end]) for chunk, end in ends]
+
+
+class Continuation(Request):
+    def __init__(self, prompt, length):
+        super().__init__(list(prompt), len(prompt) - 1)
+        self.length = length
+
+    def receive(self, logits):
+        assert logits == checksum(self.tokens)
+        self.tokens.append(logits)
+        self.done = len(self.tokens) == self.prompt_length + self.length
+
+
+def started(backend, *requests):
+    engine = Engine(backend, stats := Stats())
+    for request in requests:
+        engine.submit(request)
+    return engine, stats
+
+
+def test_random_traffic_is_computed_rightly_and_returns_every_page():
+    preemptions = cached = 0
+    for seed in range(60):
+        rng = random.Random(seed)
+        backend = Recorder(rng.randint(6, 14), rng.choice([1, 7, 64, 500]), rng.choice([1, 3, 100]))
+        (engine, stats), stems, requests = started(backend), [rng.randbytes(100) for _ in range(2)], []
+        for _ in range(12):
+            prompt = rng.choice(stems)[: rng.randrange(100)] + rng.randbytes(rng.randint(1, 20))
+            requests.append(Continuation(prompt, rng.randint(1, 70)))
+            engine.submit(requests[-1])
+            engine.run_until(lambda: requests[-1].done or rng.random() < 0.1)  # noqa: B023
+            if rng.random() < 0.2:
+                rng.choice(requests).done = True
+        engine.submit(last := Continuation(b"x" * (backend.page_count * PAGE_TOKENS - 1), 1))
+        engine.run_until(lambda: all(each.done for each in [*requests, last]))  # noqa: B023
+        assert engine.scheduler.pool.available == backend.page_count
+        preemptions, cached = preemptions + stats.preemptions, cached + stats.cached_tokens
+    assert preemptions > 20
+    assert cached > 1000
+
+
+def test_a_long_prompt_is_chunked_beside_a_reply_in_progress():
+    backend, reply, prompt = Recorder(20, 100, 10), Continuation(b"ab", 50), Continuation(bytes(250), 1)
+    engine, _ = started(backend, reply)
+    engine.run_until(lambda: len(reply.tokens) == 3)
+    engine.submit(prompt)
+    engine.run_until(lambda: prompt.done)
+    assert backend.batches == [[2], [1, 99], [1, 99], [1, 52]]
+
+
+def test_a_page_is_reused_only_after_the_same_prefix():
+    a, b, c = (bytes([byte] * PAGE_TOKENS) for byte in b"abc")
+    engine, _ = started(Recorder(20, 500, 10))
+    for prompt, cached in [
+        (a + b + c, 0),
+        (a + b + c, 64),
+        (a + b + c + b"!", 96),
+        (c + b + c, 0),
+        (a + c + c, 32),
+    ]:
+        engine.submit(request := Continuation(prompt, 1))
+        engine.run_until(lambda request=request: request.done)
+        assert request.cached == cached
+
+
+def test_requests_survive_an_interrupted_step(monkeypatch):
+    backend, requests = Recorder(20, 16, 10), [Continuation(bytes([n] * 40), 30) for n in range(3)]
+    engine, stats = started(backend, *requests)
+    engine.run_until(lambda: stats.steps == 7)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(backend, "run", lambda batch: signal.raise_signal(signal.SIGINT))
+        engine.run_until(lambda: False)
+    engine.run_until(lambda: all(each.done for each in requests))
+    assert [len(each.tokens) for each in requests] == [70] * 3

@@ -1,0 +1,53 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from puna.graph.batch import Chunk
+from puna.graph.tensor import attention
+from tests.kernels.harness import agree, compiled, given, whole
+
+
+def random_attention(rng, count, heads, kv_heads, key_size, value_size, gain=1.0):
+    def halves(width):
+        """The cache rounds to halves, which then changes nothing."""
+        return given(rng.standard_normal((count, width)).astype(np.float16))
+
+    query, key, value = halves(heads * key_size), halves(kv_heads * key_size), halves(kv_heads * value_size)
+    return attention(query, key, value, heads, kv_heads, gain * key_size**-0.5)
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 64, 64), (6, 2, 20, 20), (14, 1, 48, 80), (5, 1, 3, 1)])
+def test_attention_over_scattered_pages(shape):
+    rng = np.random.default_rng(shape)
+    pages = rng.permutation(40).tolist()
+    batch = [
+        Chunk(range(270), range(270), 0, pages[:9], 0),
+        Chunk(range(270, 277), range(7), 0, pages[9:], 0),
+    ]
+    agree(random_attention(rng, 277, *shape), batch, tolerance=1e-4 if shape[3] == 1 else 1e-5)
+
+
+def test_scores_far_apart():
+    agree(
+        random_attention(np.random.default_rng(0), 280, 2, 2, 64, 64, gain=64.0), whole(280), tolerance=1e-4
+    )
+
+
+def test_chunks_and_stale_pages_change_no_bit():
+    rng = np.random.default_rng(1)
+    result = random_attention(rng, 600, 6, 2, 20, 20)
+    together = compiled(result, max_tokens=600).run(whole(600)).copy()
+    plan, pages = compiled(result), rng.permutation(19).tolist()
+    plan.run([Chunk(range(300, 600), range(300), 0, range(10), 0)])
+    cuts = [0, 1, 2, 31, 33, 250, 255, 256, 257, 263, 511, 514, 599, 600]
+    for start, end in pairwise(cuts):
+        rows = plan.run([Chunk(range(start, end), range(start, end), start, pages, 0)])
+        np.testing.assert_array_equal(rows, together[start:end])
+
+
+def test_values_past_a_half_are_held_finite_and_harm_no_earlier_token():
+    ones = given(np.ones((3, 16)))
+    values = given(np.array([[2.0], [1e9], [np.nan]]) * np.ones(16))
+    rows = compiled(attention(ones, ones, values, 1, 1, 1.0)).run(whole(3))
+    assert rows[:2, 0].tolist() == [2, (2 + 65504) / 2]
