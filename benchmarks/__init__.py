@@ -1,0 +1,1 @@
+"""Measurements beside llama.cpp. They need the `reference` extra."""
