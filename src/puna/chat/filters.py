@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, pass_environment
 from jinja2.filters import FILTERS as JINJA_FILTERS
 from jinja2.filters import make_attrgetter
+from jinja2.runtime import LoopContext
 
 from puna.chat import strings
 from puna.chat.budget import OBJECT_SIZE, budget
@@ -68,8 +69,8 @@ def _checked_first(name: str, size: Callable[..., int]) -> Filter:
 
 
 def _size_as_list(value: Any, *arguments: Any, **named: Any) -> int:
-    """Iterating over a string makes an object of each character."""
-    return len(value) * OBJECT_SIZE if isinstance(value, str) else 0
+    """Iterating over a string, or over a loop that does, makes an object of each character."""
+    return len(value) * OBJECT_SIZE if isinstance(value, str | LoopContext) else 0
 
 
 def _size_of_sorting(

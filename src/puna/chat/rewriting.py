@@ -16,7 +16,7 @@ from puna.chat.strings import concatenate
 from puna.errors import TemplateError
 
 # Jinja's compiler takes quadratic time in places. The largest published templates are a fifth of this.
-MOST_NODES = 12_000
+MOST_NODES = 6000
 _REFUSED = (
     nodes.Extends,
     nodes.Include,
@@ -34,6 +34,7 @@ class Rewriter(NodeTransformer):
         # The rewritten template calls these.
         self.filters: dict[str, Callable[..., Any]] = {
             "_literal": self._literals.__getitem__,
+            "_tick": _tick,
             "_charge": lambda value: budget().charge(value),
             "_concatenate": concatenate,
             "_list": metered(FILTERS["list"]),
@@ -61,14 +62,21 @@ class Rewriter(NodeTransformer):
                 return _through("_literal", nodes.Const(len(self._literals) - 1, lineno=node.lineno))
             case nodes.Concat():
                 return _through("_concatenate", nodes.List(node.nodes, lineno=node.lineno))
-            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Compare() | nodes.Test():
+            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Getitem(arg=nodes.Slice()):
                 return _through("_charge", node)
-            case nodes.Getitem(arg=nodes.Slice()) | nodes.Neg():
-                return _through("_charge", node)
+            case nodes.Compare() | nodes.Test():
+                return _through("_tick", node)
             case nodes.For():
-                node.body.insert(0, nodes.ExprStmt(_through("_charge", nodes.Const(0, lineno=node.lineno))))
-                node.test = node.test and _through("_charge", node.test)
+                node.body.insert(0, nodes.ExprStmt(_through("_tick", nodes.Const(0, lineno=node.lineno))))
+                node.test = node.test and _through("_tick", node.test)
+            case nodes.Const(value=int(number)):
+                budget().charge(number)
         return node
+
+
+def _tick(value: object) -> object:
+    budget().tick()
+    return value
 
 
 def _through(name: str, node: nodes.Node) -> nodes.Filter:

@@ -18,6 +18,7 @@ class TextStream:
         self.stopped = False
         self._tokenizer = tokenizer
         self._stop = [text for text in ([stop] if isinstance(stop, str) else stop) if text]
+        self._first_characters = {text[0] for text in self._stop}
         self._strip_space = strip_leading_space and tokenizer.adds_space
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
@@ -38,9 +39,9 @@ class TextStream:
     def _release(self, new_text: str) -> str:
         if self.stopped:
             return ""
-        if not self._stop:
-            return new_text
         text = self._held + new_text
+        if self._first_characters.isdisjoint(text):
+            return text
         if found := [(start + len(stop), start) for stop in self._stop if (start := text.find(stop)) >= 0]:
             # The first to be complete wins, so that the reply does not depend on how tokens cut it.
             _, start = min(found)

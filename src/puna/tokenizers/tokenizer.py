@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from numbers import Integral
 from typing import Protocol
 
@@ -50,6 +51,7 @@ class Tokenizer:
             raise ModelFileError("the vocabulary asks for a BOS token but names none")
 
         self._scheme = scheme
+        self._ordinary_piece = cache(scheme.piece)
         self._control = frozenset(vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN))
         self._unused = frozenset(vocabulary.of_type(TokenType.UNUSED))
         added = [*vocabulary.of_type(TokenType.USER_DEFINED), *self._control]
@@ -81,7 +83,7 @@ class Tokenizer:
             return b""
         if token in self._added_texts:
             return self._added_texts[token].encode(errors="surrogateescape")
-        return self._scheme.piece(token)
+        return self._ordinary_piece(token)
 
     def decode(self, tokens: Iterable[int], *, special: bool = False) -> str:
         """The inverse of `encode`. Bytes that are not UTF-8 become U+FFFD."""

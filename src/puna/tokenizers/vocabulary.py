@@ -32,13 +32,18 @@ END_TEXTS = frozenset({
     "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|file_sep|>", "<|plamo:file_separator|>",
     "<|fim_repo|>", "<fim-repo>", "<|repo_name|>", "<reponame>", "<REPO>",
 })  # fmt: skip
+INFILL_TEXTS = frozenset({
+    "<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>", "<|code_prefix|>",
+    "<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>", "<|code_suffix|>",
+    "<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>",
+})  # fmt: skip
 # These end nothing in a vocabulary that has one of the others. There, `<|end|>` parts the messages of
 # one reply, and `</s>` is an HTML tag.
 OVERRULED_BY = {"<|end|>": ("<|return|>", "<|flush|>"), "</s>": ("<|tool_response>", "<|plamo:eos|>")}
 
 
 class Vocabulary:
-    """Loading is on the way to the first token, so no Python loop here visits every token."""
+    """Loading is on the way to the first token, so nothing is worked out for each token in advance."""
 
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
@@ -53,7 +58,8 @@ class Vocabulary:
         by_text = {self._ids[text] for text in END_TEXTS if self._ends_replies(text)}
         self.end_tokens = frozenset(by_role | by_text)
         # Some files mark these as ordinary, which would let a user's text end its own turn.
-        self.types[list(by_text)] = TokenType.CONTROL
+        infill = [self._ids[text] for text in INFILL_TEXTS if text in self._ids]
+        self.types[[*by_text, *infill]] = TokenType.CONTROL
 
     def check_length(self, values: Sized, name: str) -> None:
         if len(values) != len(self.texts):

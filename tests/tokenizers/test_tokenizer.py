@@ -1,0 +1,159 @@
+"""Encoding and decoding."""
+
+import random
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+
+from puna.errors import InputError
+from puna.tokenizers import merging
+from puna.tokenizers.pre_tokenizers import PRE_TOKENIZERS
+from tests.tokenizers.samples import (
+    CONTROL,
+    both_schemes,
+    byte_level_keys,
+    load,
+    prefixed,
+    random_text,
+    sentencepiece_keys,
+)
+
+ONE_OF_EACH_FAMILY = {family: name for name, family in PRE_TOKENIZERS.items()}.values()
+
+
+def pieces(tokenizer, text, **options):
+    return [tokenizer.piece(token, special=True) for token in tokenizer.encode(text, **options)]
+
+
+def slow_merge(word, rank_of):
+    parts = list(word)
+    while ranked := [(rank, at) for at, pair in enumerate(pairwise(parts)) if (rank := rank_of(*pair))]:
+        _, at = min(ranked)
+        parts[at : at + 2] = [parts[at] + parts[at + 1]]
+    return parts
+
+
+def test_merging_agrees_with_its_definition():
+    rng = random.Random(0)
+    texts = ["".join(letters) for size in range(2, 6) for letters in product("ab", repeat=size)]
+    for _ in range(500):
+        ranks = {text: rng.randint(1, 9) for text in rng.sample(texts, 30)}
+        word = "".join(rng.choices("ab", k=rng.randint(0, 20)))
+
+        def rank_of(left, right, ranks=ranks):
+            return ranks.get(left + right)
+
+        assert merging.merge(word, rank_of) == slow_merge(word, rank_of)
+
+
+@both_schemes
+@pytest.mark.parametrize("special", [False, True])
+def test_any_text_round_trips(keys, special, monkeypatch):
+    monkeypatch.setattr(merging, "MOST_REMEMBERED_WORDS", 50)
+    tokenizer, rng = load(keys()), random.Random(1)
+    for _ in range(300):
+        text = "".join(random_text(rng, 4) + rng.choice([*CONTROL, "<think>", ""]) for _ in range(3))
+        assert tokenizer.decode(tokenizer.encode(text, special=special), special=special) == text
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_FAMILY)
+def test_each_pre_tokenizer_loses_nothing(name):
+    tokenizer, rng = load(byte_level_keys(pre=name)), random.Random(2)
+    for text in (*(random_text(rng) for _ in range(50)), " " * 3000 + "中"):
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@both_schemes
+def test_fifty_thousand_equal_letters(keys):
+    tokenizer = load(keys())
+    assert pieces(tokenizer, "a" * 50_000).count(b"aa") == 25_000
+
+
+def test_any_bytes_can_be_tokenized():
+    rng = random.Random(3)
+    for tokenizer in (load(byte_level_keys()), load(sentencepiece_keys(add_space_prefix=False))):
+        for data in ("😀".encode()[:2], b"\xed\xa0\x80", *(rng.randbytes(20) for _ in range(100))):
+            assert b"".join(pieces(tokenizer, data)) == data
+
+
+@both_schemes
+def test_lone_surrogates_become_replacement_characters(keys):
+    tokenizer = load(keys())
+    assert tokenizer.decode(tokenizer.encode("a\ud83db\udfff\udcff")) == "a\ufffdb\ufffd\ufffd"
+
+
+@both_schemes
+def test_control_tokens_are_parsed_and_shown_only_on_request(keys):
+    tokenizer = load(keys())
+    for token, text in enumerate(CONTROL):
+        assert tokenizer.encode(text, special=True) == [token]
+        assert token not in tokenizer.encode(text)  # Not even by merging `<s` with `>`.
+        assert tokenizer.decode([token]) == ""
+        assert tokenizer.decode([token], special=True) == text
+
+
+@both_schemes
+def test_user_defined_tokens_are_always_parsed_and_shown(keys):
+    tokenizer = load(keys())
+    assert tokenizer.encode("<think>") == [5]
+    assert tokenizer.piece(5) == b"<think>"
+
+
+def test_the_longest_added_token_wins():
+    tokenizer = load(byte_level_keys(["<a", "<a>", "<a>>", "§"]))
+    assert tokenizer.encode("<a>><a><a§<a", special=True) == [2, 1, 0, 3, 0]
+
+
+@both_schemes
+@pytest.mark.parametrize("start", ["", "<s>", "<s><s>"])
+def test_add_bos_gives_exactly_one(keys, start):
+    tokenizer = load(keys(add_bos_token=True))
+    assert tokenizer.encode(start + "red", add_bos=True, special=True) == [1, *tokenizer.encode("red")]
+    assert tokenizer.encode(start, add_bos=True, special=True) == [1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "ids"),
+    [
+        (byte_level_keys(), []),
+        (byte_level_keys(pre="llama-bpe"), [1]),
+        (byte_level_keys(pre="llama-bpe", add_bos_token=False), []),
+        (sentencepiece_keys(), [1]),
+        (sentencepiece_keys(add_bos_token=False), []),
+    ],
+)
+def test_the_file_or_its_family_decides_on_bos(keys, ids):
+    assert load(keys).encode("", add_bos=True) == ids
+
+
+def test_llama3_keeps_a_word_that_is_a_token_whole():
+    assert pieces(load(byte_level_keys(pre="llama-bpe", merges=[])), "red") == [b"red"]
+    assert pieces(load(byte_level_keys(pre="dbrx", merges=[])), "red") == [b"r", b"e", b"d"]
+
+
+def test_sentencepiece_tokens_may_span_words():
+    tokenizer = load(prefixed(model="llama", tokens=["?", "<s>", "</s>", "▁", "a", "b", "▁b", "a▁b"]))
+    assert pieces(tokenizer, "a b b") == [b" ", b"a b", b" b"]
+
+
+def test_what_a_vocabulary_cannot_spell_is_unknown_or_left_out():
+    tokens, types = ["<unk>", "<s>", "</s>", "▁", "a"], [2, 3, 3, 1, 1]
+    assert load(prefixed(model="llama", tokens=tokens, token_type=types)).encode("aé") == [3, 4, 0]
+    assert load(prefixed(model="gpt2", tokens=tokens, token_type=types, merges=[])).encode("aé") == [4]
+
+
+@pytest.mark.parametrize("token", [-1, 10**6, 1.0, "1", None])
+def test_bad_ids_are_refused(token):
+    with pytest.raises(InputError, match="token id"):
+        load(byte_level_keys()).decode([7, token])
+
+
+def test_numpy_ids_decode():
+    tokenizer = load(sentencepiece_keys())
+    assert tokenizer.decode(np.array(tokenizer.encode("red sky", add_bos=True), np.int32)) == "red sky"
+
+
+def test_only_text_can_be_encoded():
+    with pytest.raises(InputError, match="not list"):
+        load(byte_level_keys()).encode([1, 2])
