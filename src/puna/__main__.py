@@ -1,0 +1,5 @@
+"""`python -m puna` is the same as `puna`."""
+
+from puna.cli import main
+
+main()

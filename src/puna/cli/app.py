@@ -1,0 +1,72 @@
+"""The `puna` program: its commands, and how it ends when one of them fails."""
+
+import io
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from puna.cli import convert, inspect, models, run
+from puna.cli.flags import Verbose
+from puna.cli.messages import say, show_warnings
+from puna.errors import PunaError
+
+logger = logging.getLogger(__name__)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Plain help appears in half the time.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(convert.convert)
+app.command()(inspect.inspect)
+app.add_typer(models.app, name="models")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"puna {version('puna')}")
+        raise typer.Exit
+
+
+@app.callback()
+def puna(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Run GGUF language models on kernels that Python generates for your CPU."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    show_warnings()
+    try:
+        try:
+            app(prog_name="puna")
+        finally:
+            sys.stdout.flush()  # Here, a failure can still be told. At exit it would be a traceback.
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (PunaError, OSError, MemoryError) as error:
+        logger.debug("the error in full:", exc_info=True)
+        if not isinstance(error, BrokenPipeError):
+            say(f"error: {_describe(error)}")
+        # What could not be written is still in the buffer, and Python would try again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(1)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return "out of memory" if isinstance(error, MemoryError) else str(error)

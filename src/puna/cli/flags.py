@@ -1,0 +1,92 @@
+"""Flags that several commands share, and those made from the fields of an options record."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import Field, fields
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from puna.cli.messages import show_everything
+from puna.errors import InputError
+from puna.options import Options
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def _set_verbose(asked: bool) -> bool:
+    if asked:
+        show_everything()
+    return asked
+
+
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log to stderr.", callback=_set_verbose)]
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A GGUF file, a folder, owner/repo or owner/repo:Q4_K_M.")
+]
+
+
+def with_flags_of(*records: type[Options]) -> Callable[[Command], Command]:
+    """Give a command one flag for each field that names any. They arrive in its `**keywords`."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        made = [_parameter(field) for record in records for field in _flagged(record)]
+        command.__signature__ = signature.replace(parameters=own + made)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def chosen(record: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked values that the flags gave to this record's fields."""
+    values = {}
+    for field in _flagged(record):
+        value = keywords[field.name]
+        # As in llama.cpp, -1 asks for the default, and so does 0 where it cannot be meant.
+        if value is None or (field.default is None and value in (-1, field.metadata["least"] - 1)):
+            continue
+        try:
+            record(**{field.name: value})
+        except InputError as error:
+            raise InputError(str(error).replace(field.name, field.metadata["flags"][0], 1)) from None
+        values[field.name] = value
+    return values
+
+
+def _flagged(record: type[Options]) -> list[Field[Any]]:
+    return [field for field in fields(record) if field.metadata.get("flags")]
+
+
+def _parameter(field: Field[Any]) -> inspect.Parameter:
+    repeated = field.metadata["kind"] is list
+    kind = list[str] if repeated else field.metadata["kind"]
+    metavar = "TEXT" if repeated else {int: "N", float: "X"}.get(kind)
+    option = typer.Option(*field.metadata["flags"], help=field.metadata["help"], metavar=metavar)
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None if repeated else field.default,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+_OVERRIDE_TYPES: dict[str, Callable[[str], Any]] = {
+    "int": int,
+    "float": float,
+    "bool": {"true": True, "false": False}.__getitem__,
+    "str": str,
+}
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, _, typed = text.partition("=")
+    kind, colon, value = typed.partition(":")
+    if not (key and colon and kind in _OVERRIDE_TYPES):
+        types = ", ".join(_OVERRIDE_TYPES)
+        raise InputError(f"--override-kv takes KEY=TYPE:VALUE with a TYPE among {types}, not {text!r}")
+    try:
+        return key, _OVERRIDE_TYPES[kind](value)
+    except (ValueError, KeyError):
+        raise InputError(f"--override-kv gives {key} the value {value!r}, which is no {kind}") from None

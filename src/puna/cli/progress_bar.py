@@ -1,0 +1,48 @@
+"""A progress bar on stderr, for a terminal and for work long enough to need one."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from puna.progress import Progress, Reporter, Stage, silent
+
+if TYPE_CHECKING:
+    import rich.progress
+
+PATIENCE_SECONDS = 0.5
+_LABELS = {"download": "Downloading", "convert": "Converting", "load": "Loading"}
+
+
+@contextmanager
+def progress_bar() -> Iterator[Reporter]:
+    began = time.monotonic()
+    bar: rich.progress.Progress | None = None
+    stage: Stage | None = None
+
+    def report(progress: Progress) -> None:
+        nonlocal bar, stage
+        if bar is None:
+            if progress.stage == "load" and time.monotonic() - began < PATIENCE_SECONDS:
+                return
+            bar = stack.enter_context(_new_bar())
+            bar.add_task(_LABELS[progress.stage], total=progress.total)
+        task = bar.task_ids[0]
+        if progress.stage != stage:
+            stage = progress.stage
+            bar.reset(task, description=_LABELS[stage], total=progress.total)
+        bar.update(task, completed=progress.done, total=progress.total)
+
+    with ExitStack() as stack:
+        yield report if sys.stderr.isatty() else silent
+
+
+def _new_bar() -> "rich.progress.Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+
+    columns = BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
+    return Progress(
+        "{task.description}", *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    )
