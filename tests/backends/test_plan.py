@@ -31,7 +31,7 @@ def test_a_bad_batch_never_reaches_a_kernel(batch):
         compiled(given(np.ones((4, 8))), max_tokens=8, page_count=2).run(batch)
 
 
-@task_kernel()
+@task_kernel("add")
 def add_earlier(task: Task, out: Longs, earlier: Longs, size: Int):
     out[task.index] += earlier[size - 1 - task.index % size] + 1
 

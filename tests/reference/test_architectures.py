@@ -71,7 +71,7 @@ def test_logits(case, tmp_path):
     convert_to(tmp_path, tmp_path / "model.gguf", "f32")
 
     tokens = torch.randint(len(tokenizer), (1, 300))
-    wanted = model(tokens, past_key_values=HalfCache(config=config)).logits[0].numpy()
+    wanted = model(tokens, cache=HalfCache(config=config)).logits[0].numpy()
 
     def errors(engine):
         with engine:

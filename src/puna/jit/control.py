@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from puna.jit.function import current
-from puna.jit.types import LANES
-from puna.jit.values import Index, Value, Variable
+from puna.jit.types import LANES, i64
+from puna.jit.values import Index, Value, Variable, intrinsic
 
 
 @contextmanager
@@ -58,6 +58,11 @@ def tiles(count: Value, sizes: Sequence[int]) -> Iterator[tuple[Value, int]]:
 def leave() -> None:
     """Return from the kernel."""
     current().enter(current().label(), "ret void")
+
+
+def ticks() -> Value:
+    """The CPU's clock, in a unit of its own."""
+    return intrinsic("llvm.readcyclecounter", i64)
 
 
 def keep_order() -> None:

@@ -152,7 +152,7 @@ def attend(layout: CacheLayout) -> TaskKernel:
     group = layout.op.heads // layout.op.kv_heads
     scratch_floats = MOST_TILE_ROWS * (SPAN + 2) + SEGMENT_TOKENS * group * Rows.state_floats(layout)
 
-    @task_kernel(4 * scratch_floats)
+    @task_kernel("attention", 4 * scratch_floats)
     def kernel(
         task: Task, out: Floats, queries: Floats, cache: Bytes, count: Longs, segments: Ints, pages: Ints
     ) -> None:

@@ -24,7 +24,7 @@ from puna.kernels.unpack import QUANTIZED_FORMATS, Quantized
 
 SLICE_COLUMNS = 256  # So much of a panel, unpacked, stays in the first-level cache.
 SCRATCH_BYTES = 16384
-PREFETCH_BYTES = 4096
+PREFETCH_BYTES = 8192
 
 Part = Literal["quad", "group_scale", "sum_weights", "scale", "offset"]
 
@@ -178,11 +178,11 @@ def _halves() -> Iterable[list[Index]]:
     return ([half] for half in loop(PANEL_VECTORS))
 
 
-def _prefetch(start: Pointer, size: int, share: Index, shares: int) -> None:
+def _prefetch(start: Pointer, size: int, share: Index, shares: int, level: int) -> None:
     """Fetch one share of `size` bytes. Spread over the arithmetic, the fetches hide behind it."""
     lines = -(-size // (LINE_BYTES * shares))
     for line in range(lines):
-        (start + share * (size // shares)).prefetch(line * LINE_BYTES, level=2)
+        (start + share * (size // shares)).prefetch(line * LINE_BYTES, level=level)
 
 
 @cache
@@ -198,7 +198,7 @@ def byte_product(coding: Coding) -> Kernel:
                 weights = [Packed(coding, packed, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes])
                 for group in range(coding.groups):
-                    _prefetch(packed + PREFETCH_BYTES, block_bytes, group, coding.groups)
+                    _prefetch(packed + PREFETCH_BYTES, block_bytes, group, coding.groups, level=1)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
@@ -209,7 +209,7 @@ def byte_product(coding: Coding) -> Kernel:
                 weights = [Staged(coding, scratch, block, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in loop(coding.groups) if coding.groups > 1 else [0]:
-                    _prefetch(upcoming, block_bytes, group, coding.groups)
+                    _prefetch(upcoming, block_bytes, group, coding.groups, level=2)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 

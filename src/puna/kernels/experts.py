@@ -20,7 +20,7 @@ RUN_ROWS = 132
 def route(op: ops.Route) -> TaskKernel:
     """A task for each token."""
 
-    @task_kernel(8 * op.used)
+    @task_kernel("route", 8 * op.used)
     def kernel(task: Task, out: Floats, scores: Floats) -> None:
         scores, chosen = row_of(scores, task.index, op.experts), task.scratch.view(i32)
         rank(scores, op.experts, chosen, chosen + op.used, op.used)
@@ -63,7 +63,7 @@ def group_by_expert(grouping: Grouping) -> TaskKernel:
     """A single task: a counting sort of the rows `token * used + rank` by their expert."""
     experts, used = grouping.op.experts, grouping.op.used
 
-    @task_kernel(8 * experts)
+    @task_kernel("group", 8 * experts)
     def kernel(task: Task, out: Longs, routing: Floats, tokens: Longs) -> None:
         tallies = task.scratch.view(i64)
 

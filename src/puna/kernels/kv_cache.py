@@ -87,7 +87,7 @@ class Segment:
 def store_kv(layout: CacheLayout) -> TaskKernel:
     op = layout.op
 
-    @task_kernel()
+    @task_kernel("store KV")
     def kernel(
         task: Task, cache: Bytes, keys: Floats, values: Floats, count: Longs, segments: Ints, pages: Ints
     ) -> None:

@@ -7,6 +7,7 @@ gate and up, can feed one formula.
 from dataclasses import dataclass
 from functools import cache
 
+from puna.formats.blocks import BlockFormat
 from puna.jit.arithmetic import minimum
 from puna.jit.control import loop
 from puna.jit.pointers import Floats, Longs, Pointer
@@ -15,7 +16,7 @@ from puna.jit.values import Index, Value, as_index
 from puna.kernels.byte_product import SCRATCH_BYTES
 from puna.kernels.experts import RUN_ROWS, Grouping
 from puna.kernels.formula import Formula, Row, RowScope
-from puna.kernels.panels import PANEL_ROWS, panel_count
+from puna.kernels.panels import PANEL_ROWS, panel_bytes, panel_count
 from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
 
 
@@ -23,8 +24,8 @@ from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
 class Product:
     """Its three operands are the address of the code for one panel, the panels, and the input rows."""
 
-    blocks: int
-    panel_bytes: int
+    format: BlockFormat
+    columns: int
     row_bytes: int
     shared_by: int = 1  # Output rows to an input row: more than one where a token enters its experts.
 
@@ -35,8 +36,9 @@ def matmul(
 ) -> TaskKernel:
     """`rows` is the count of rows, or for experts what `group_by_expert` wrote."""
     panels, tile_bytes = panel_count(width), 4 * RUN_ROWS * PANEL_ROWS
+    name = " and ".join(f"{each.format.name} {width}x{each.columns}" for each in products)
 
-    @task_kernel(SCRATCH_BYTES + len(products) * tile_bytes + 8 * RUN_ROWS)
+    @task_kernel(name, SCRATCH_BYTES + len(products) * tile_bytes + 8 * RUN_ROWS)
     def kernel(task: Task, out: Floats, rows: Longs) -> None:
         run, panel = task.index // panels, task.index % panels
         if grouping is None:
@@ -55,8 +57,9 @@ def matmul(
                 addresses[place] = (
                     inputs + row_number(place) // product.shared_by * product.row_bytes
                 ).address
-            weights += (expert * panels + panel) * product.panel_bytes
-            multiply.call(weights, product.blocks, addresses, count, results[n], task.scratch)
+            weights += (expert * panels + panel) * panel_bytes(product.format, product.columns)
+            blocks = product.columns // product.format.columns
+            multiply.call(weights, blocks, addresses, count, results[n], task.scratch)
 
         start = panel * PANEL_ROWS
         for place in loop(count):

@@ -68,7 +68,7 @@ class FileBlock:
 def repack(format: BlockFormat) -> TaskKernel:
     """A task for each panel of a stack of matrices. A short last panel repeats its last row."""
 
-    @task_kernel()
+    @task_kernel("repack")
     def kernel(task: Task, source: Bytes, packed: Bytes, rows: Int, blocks: Int) -> None:
         panels = (rows + (PANEL_ROWS - 1)) // PANEL_ROWS
         matrix, first_row = task.index // panels, task.index % panels * PANEL_ROWS

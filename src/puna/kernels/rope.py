@@ -24,7 +24,7 @@ def turns_width(rope: ops.Rope) -> int:
 
 @cache
 def compute_turns(width: int, magnitude: float) -> TaskKernel:
-    @task_kernel()
+    @task_kernel("turns")
     def kernel(task: Task, out: Floats, frequencies: Floats, positions: Ints) -> None:
         turns = row_of(out, task.index, width)
         for column in loop(0, width // 2, LANES):
@@ -40,7 +40,7 @@ def rotate(rope: ops.Rope, width: int) -> TaskKernel:
     # (first column, columns, where their partners start)
     stretches = [(0, pairs, pairs), (pairs, pairs, 0)] if rope.halves else [(0, 2 * pairs, 0)]
 
-    @task_kernel()
+    @task_kernel("rope")
     def kernel(task: Task, out: Floats, tensor: Floats, turns: Floats) -> None:
         cos = row_of(turns, task.index, turns_width(rope))
         sin = cos + turns_width(rope) // 2

@@ -18,7 +18,7 @@ from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 def compute_rows(formula: Formula, width: int, rounding: Rounding | None) -> TaskKernel:
     """A formula's rows, as floats or rounded to bytes."""
 
-    @task_kernel()
+    @task_kernel("rows" if rounding is None else "round")
     def kernel(task: Task, out: Bytes) -> None:
         value_at = RowScope(task.operands, task.index, width).evaluate(formula)
         if rounding is None:
@@ -34,7 +34,7 @@ def compute_rows(formula: Formula, width: int, rounding: Rounding | None) -> Tas
 def embed_rows(format: BlockFormat, width: int) -> TaskKernel:
     """Each token's row of a table, read straight from the file."""
 
-    @task_kernel()
+    @task_kernel("embed")
     def kernel(task: Task, out: Floats, table: Bytes, tokens: Ints) -> None:
         stored = table + as_index(tokens[task.index]) * format.row_bytes(width)
         row = row_of(out, task.index, width)

@@ -23,11 +23,12 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskKernel:
+    name: str
     run: Kernel  # (arguments, first task, end task, scratch)
     scratch_bytes: int
 
 
-def task_kernel(scratch_bytes: int = 0) -> Callable[[Kernel], TaskKernel]:
+def task_kernel(name: str, scratch_bytes: int = 0) -> Callable[[Kernel], TaskKernel]:
     """Make a kernel from a function of a `Task` and annotated arguments."""
 
     def decorate(body: Kernel) -> TaskKernel:
@@ -36,7 +37,7 @@ def task_kernel(scratch_bytes: int = 0) -> Callable[[Kernel], TaskKernel]:
             for index in loop(first, end):
                 body(Task(index, scratch, arguments + len(named)), *named)
 
-        return TaskKernel(run, scratch_bytes)
+        return TaskKernel(name, run, scratch_bytes)
 
     return decorate
 

@@ -26,7 +26,7 @@ from puna.kernels.float_product import float_product
 from puna.kernels.formula import Apply, Formula, Operand
 from puna.kernels.kv_cache import CacheLayout, store_kv
 from puna.kernels.matmul import Product, matmul
-from puna.kernels.panels import panel_bytes, panel_count
+from puna.kernels.panels import panel_count
 from puna.kernels.rope import column_frequencies, compute_turns, rotate, turns_width
 from puna.kernels.rounding import Rounding
 from puna.kernels.rows import compute_rows, embed_rows
@@ -152,7 +152,7 @@ class Lowering:
             size = self._most(x.rows) * row_bytes
             rows = self._once((x, coding.rounding), lambda: self._rows(x, Buffer(size), coding.rounding))
         shared_by = tensor.rows.repeat // x.rows.repeat
-        product = Product(x.width // format.columns, panel_bytes(format, x.width), row_bytes, shared_by)
+        product = Product(format, x.width, row_bytes, shared_by)
         return product, [address_of(code, self._isa), self._weights.addresses[weight], rows]
 
     def _group(self, routing: Tensor) -> tuple[Grouping, Buffer]:

@@ -62,9 +62,9 @@ class Plan:
         self._memory = [allocate(size), *lowering.memory]
         for buffer, offset in offsets.items():
             buffer.address = self._memory[0].ctypes.data + offset
-        self._program = Program(lowering.schedule.bind(), isa)
+        self.program = Program(lowering.schedule.bind(), isa)
 
-        self._pool = Pool(threads, self._program.scratch_bytes, isa)
+        self._pool = Pool(threads, self.program.scratch_bytes, isa)
         try:
             self._weights.load(self._pool, isa, report)
         except BaseException:
@@ -73,7 +73,7 @@ class Plan:
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
         counts = self._inputs.fill(batch)
-        self._pool.run(self._program)
+        self._pool.run(self.program)
         return self._results[: counts[self._rows.kind] * self._rows.repeat]
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import sys
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,7 @@ class Program:
         calls = [call for stage in stages for call in stage]
         if len(calls) >= MOST_CALLS:
             raise UnsupportedError(f"the model needs {len(calls)} kernel calls, and the most is {MOST_CALLS}")
+        self._stages = stages
         self.scratch_bytes = max(call.kernel.scratch_bytes for call in calls)
         self._arguments = np.array([word for call in calls for word in call.arguments], np.int64)
         self._table = np.zeros((len(calls), len(Call)), np.int64)
@@ -56,6 +58,16 @@ class Program:
                     end,
                 )
                 index, arguments = index + 1, arguments + 8 * len(call.arguments)
+
+    def take_profile(self) -> Counter[str]:
+        """Ticks of the CPU's clock since the last profile, by the names of a stage's kernels."""
+        ticks, first = Counter[str](), 0
+        for stage in self._stages:
+            name = ", ".join(dict.fromkeys(call.kernel.name for call in stage))
+            ticks[name] += int(self._table[first, Call.TICKS])
+            first += len(stage)
+        self._table[:, Call.TICKS] = 0
+        return ticks
 
 
 class Pool:

@@ -8,7 +8,7 @@ each other: one that is slow takes less, and one that is asleep or descheduled i
 from enum import IntEnum
 
 from puna.jit.arithmetic import maximum, minimum
-from puna.jit.control import leave, loop, when, while_
+from puna.jit.control import leave, loop, ticks, when, while_
 from puna.jit.pointers import Bytes, Int, Longs, Pointer
 from puna.jit.trace import target
 from puna.jit.values import Value, Variable, as_index, where
@@ -25,6 +25,7 @@ class Call(IntEnum):
     STAGE_END = 5  # The index of the next stage's first call.
     FIRST_TASK = 6  # These two are written when the stage opens.
     END_TASK = 7
+    TICKS = 8  # A stage's first call gathers the time that the stage takes.
 
 
 class Shared(IntEnum):
@@ -32,6 +33,7 @@ class Shared(IntEnum):
 
     CURSOR = 0  # The stage's first call, its count of tasks, and how many are taken.
     UNFINISHED = 16
+    OPENED_AT = 17
     CALLS = 32
     CALL_COUNT = 33
     THREADS = 34
@@ -64,7 +66,7 @@ def _open_stage(shared: Pointer, first_call: Value) -> None:
             tasks += (count + grain - 1) // grain * call[Call.REPEAT]
             call[Call.END_TASK] = tasks
             index += 1
-    shared[Shared.UNFINISHED] = tasks
+    shared[Shared.UNFINISHED], shared[Shared.OPENED_AT] = tasks, ticks()
     cursor = (stage << COUNT_BITS | tasks) << TAKEN_BITS
     (shared + Shared.CURSOR).release(where(tasks > 0, cursor, IDLE))
 
@@ -86,6 +88,7 @@ def _claim_and_run(shared: Pointer, share: Value, scratch: Pointer) -> None:
             with when(low < high):
                 Pointer.at(call[Call.KERNEL]).call(call[Call.ARGUMENTS], low - start, high - start, scratch)
         with when((shared + Shared.UNFINISHED).fetch_add(first - end).equals(end - first)):
+            _call(shared, stage)[Call.TICKS] += ticks() - shared[Shared.OPENED_AT]
             _open_stage(shared, stage_end)
 
 
