@@ -47,8 +47,9 @@ def puna(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    if not isinstance(sys.stdout, io.TextIOWrapper):
+        sys.exit("error: stdout is closed")
+    sys.stdout.reconfigure(errors="replace")
     show_warnings()
     try:
         try:

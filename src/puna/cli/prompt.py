@@ -18,16 +18,18 @@ class GivenPrompt:
     typed: str
     may_be_piped: bool
 
-    def text(self) -> str:
+    def text(self, raw: bool) -> str:
         """Call it late, so that a slow program at the pipe's other end has had time to begin."""
         piped = ""
         if self.may_be_piped and _stdin_is_idle():
             say("warning: nothing has come on stdin, so it is ignored; -f - waits for it")
         elif self.may_be_piped:
             piped = _read(STDIN)
-        if not (self.from_file or piped or self.typed):
+        # Editors and `echo` add a final newline unasked. Further blank lines matter only in a raw text.
+        read = [each.removesuffix("\n") if raw else each.rstrip() for each in (self.from_file, piped)]
+        if not (any(read) or self.typed):
             raise InputError("the prompt is empty")
-        return "\n\n".join(filter(None, [self.from_file, piped, self.typed]))
+        return "\n\n".join(filter(None, [*read, self.typed]))
 
 
 def gather_prompt(typed: str | None, file: Path | None) -> GivenPrompt | None:
@@ -40,15 +42,14 @@ def gather_prompt(typed: str | None, file: Path | None) -> GivenPrompt | None:
     may_be_piped = file != STDIN and sys.stdin is not None and not terminal
     given = GivenPrompt(_read(file) if file else "", typed or "", may_be_piped)
     if not may_be_piped:
-        given.text()  # Refuse an empty prompt before any model is fetched.
+        given.text(raw=True)  # Refuse an empty prompt before any model is fetched.
     return given
 
 
 def _read(path: Path) -> str:
-    """Without the final newline, which editors and `echo` add unasked."""
     try:
         with open(0 if path == STDIN else path, encoding="utf-8-sig", closefd=path != STDIN) as file:
-            return file.read().removesuffix("\n")
+            return file.read()
     except UnicodeDecodeError as error:
         name = "the piped text" if path == STDIN else path
         raise InputError(f"{name} is not UTF-8 ({error.reason}); save or convert it as UTF-8") from None

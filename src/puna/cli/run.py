@@ -56,5 +56,5 @@ def run(
             from puna.cli.chat import chat
 
             return chat(replier)
-        _, interrupted = replier.reply(replier.opening(), given.text())
+        _, interrupted = replier.reply(replier.opening(), given.text(replier.raw))
     raise typer.Exit(130 if interrupted else 0)

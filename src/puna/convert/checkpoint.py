@@ -49,9 +49,11 @@ class Checkpoint:
     def settings(self, name: str) -> Settings:
         """An absent file has no settings."""
         try:
-            return Settings(json.loads(self.text(name)) if name in self.files else {}, name)
+            values = json.loads(self.text(name)) if name in self.files else {}
+            json.dumps(values, ensure_ascii=False).encode()  # JSON can spell half a character. UTF-8 cannot.
         except (ValueError, RecursionError) as error:
             raise ModelFileError(f"{name} is not valid JSON: {error}") from None
+        return Settings(values, name)
 
     def weight_files(self) -> list[str]:
         if WEIGHTS in self.files or WEIGHT_INDEX not in self.files:

@@ -60,6 +60,7 @@ def write_gguf(path: Path, metadata: Mapping[str, Any], tensors: Sequence[Outgoi
 
 
 def _make_room(path: Path, size: int) -> None:
+    """Clear away what killed writers of this file have left, and see that the new one will fit."""
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         leftover.unlink(missing_ok=True)
     if size > (free := shutil.disk_usage(path.parent).free):

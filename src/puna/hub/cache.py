@@ -28,7 +28,7 @@ def models_folder() -> Path:
 class Record:
     name: str  # `owner/repo:TAG`, or `/a/folder:TAG`.
     aliases: list[str] = field(default_factory=list)  # Other names that have led here.
-    files: dict[str, int] = field(default_factory=dict)  # Their sizes, first shard first. None until done.
+    files: dict[str, int] = field(default_factory=dict)  # Their sizes, first shard first. Empty until done.
     revision: str = ""  # The repository's commit, or the state of the folder.
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.utils.tqdm import tqdm
 
 from puna.errors import ModelNotFoundError, PunaError
@@ -24,7 +24,7 @@ class Repository:
 
     name: str
     commit: str
-    sizes: dict[str, int]  # Of its files, by name.
+    sizes: dict[str, int]  # Of its files, by name. Some mirrors list no sizes, and then they are 0.
 
     @classmethod
     def look_up(cls, name: str) -> "Repository":
@@ -47,7 +47,8 @@ class Repository:
             raise ModelNotFoundError(f"{self.name} lacks the file {absent[0]}")
         paths = {name: _shared_folder(self.name) / "snapshots" / self.commit / name for name in names}
         needed = [name for name in names if not paths[name].is_file()]
-        done, total = 0, sum(self.sizes[name] for name in needed)
+        sizes = {name: self.sizes[name] or self._ask_size(name) for name in needed}
+        done, total = 0, sum(sizes.values())
         for name in needed:
 
             def advanced(received: int, before: int = done) -> None:
@@ -55,9 +56,13 @@ class Repository:
 
             advanced(0)
             paths[name] = self._download(name, folder, advanced)
-            advanced(self.sizes[name])
-            done += self.sizes[name]
+            advanced(sizes[name])
+            done += sizes[name]
         return paths
+
+    def _ask_size(self, name: str) -> int:
+        with _explained(self.name):
+            return get_hf_file_metadata(hf_hub_url(self.name, name, revision=self.commit)).size or 0
 
     def _download(self, name: str, folder: Path, advanced: Callable[[int], None]) -> Path:
         stops: list[BaseException] = []

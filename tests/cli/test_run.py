@@ -1,0 +1,65 @@
+import os
+
+import pytest
+
+from puna import Model
+from puna.cli.prompt import gather_prompt
+from puna.errors import InputError
+from tests.tiny_models import tiny_model, write_gguf
+
+SHORT, OPTIONS = ["--temp", 0, "-n", 12], {"temperature": 0, "max_tokens": 12}
+
+
+@pytest.fixture(scope="module")
+def model(model_path):
+    with Model(model_path) as model:
+        yield model
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def test_stdout_has_the_reply_alone(puna, model, model_path):
+    reply = model.chat([{"role": "system", "content": "be brief"}, user("hi")], **OPTIONS)
+    status, out, err = puna("run", model_path, "-p", "hi", "--system", "be brief", "--stats", "-v", *SHORT)
+    assert (status, out) == (0, reply.text + "\n")
+    assert f"prompt  {reply.usage.prompt_tokens} tokens, 0 cached" in err and "info: Loaded" in err
+
+
+def test_a_file_a_pipe_and_a_typed_prompt_are_joined(puna, model, model_path, tmp_path):
+    (tmp_path / "prompt").write_bytes("\ufeffone\r\né\r\n \r\n\r\n".encode())
+    done = puna("run", model_path, "-f", tmp_path / "prompt", "-p", "three", *SHORT, stdin=b"two\n")
+    assert done == (0, model.chat([user("one\né\n\ntwo\n\nthree")], **OPTIONS).text + "\n", "")
+
+
+def test_an_idle_stdin_is_not_waited_for(puna, model, model_path):
+    reading, writing = os.pipe()
+    status, out, err = puna("run", model_path, "--raw", "-p", "the", *SHORT, stdin=reading)
+    os.close(reading)
+    os.close(writing)
+    assert (status, out) == (0, model.generate("the", **OPTIONS).text + "\n") and "-f - waits" in err
+
+
+def test_a_model_with_no_template_continues_the_text(puna, model, tmp_path):
+    metadata, tensors = tiny_model()
+    del metadata["tokenizer.chat_template"]
+    path = write_gguf(tmp_path / "base.gguf", metadata, tensors)
+    assert puna("run", path, *SHORT, stdin=b"the\n") == (0, model.generate("the", **OPTIONS).text + "\n", "")
+
+
+def test_a_prompt_that_does_not_fit_an_overridden_context(puna, model_path):
+    status, out, err = puna(
+        "run", model_path, "-p", "word " * 20, "--override-kv", "llama.context_length=int:32"
+    )
+    assert (status, out, err.count("\n")) == (1, "", 1) and "the context is 32" in err
+
+
+def test_an_empty_pipe_is_refused_before_the_model_is_looked_for(puna):
+    assert puna("run", "absent.gguf") == (1, "", "error: the prompt is empty\n")
+
+
+def test_a_file_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "prompt").write_text("é", encoding="utf-16")
+    with pytest.raises(InputError, match="prompt is not UTF-8"):
+        gather_prompt(None, tmp_path / "prompt")

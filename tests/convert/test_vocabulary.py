@@ -1,0 +1,167 @@
+import struct
+
+import pytest
+
+from puna.convert.settings import Settings
+from puna.convert.vocabulary.word_splitting import recognise_pre_tokenizer
+from puna.errors import ModelFileError, UnsupportedError
+from puna.tokenizers import load_tokenizer
+from puna.tokenizers.pre_tokenizers import LLAMA3, PRE_TOKENIZERS, TEKKEN
+from tests.convert.checkpoints import BYTE_LEVEL, added, byte_level_tokenizer
+
+PIECES = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "ab", "▁a"]
+BOS_TEMPLATE = {
+    "type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+}
+BARS = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+
+
+def keys(file):
+    return {
+        key.removeprefix("tokenizer.").removeprefix("ggml."): value for key, value in file.metadata.items()
+    }
+
+
+def splits(*patterns):
+    steps = [{"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated"} for each in patterns]
+    return [*steps, BYTE_LEVEL | {"use_regex": False}]
+
+
+def recognise(steps, ignore_merges=False):
+    return recognise_pre_tokenizer([Settings(step, "a step") for step in steps], ignore_merges)
+
+
+def test_byte_level_tokens_types_and_padding(converted):
+    file = converted()
+    found = keys(file)
+    assert (found["model"], found["pre"], found["merges"]) == ("gpt2", "gpt-2", ["h e", "t he"])
+    assert found["tokens"][257:] == [
+        "the",
+        "<s>",
+        "<|im_end|>",
+        "<think>",
+        "[PAD261]",
+        "[PAD262]",
+        "[PAD263]",
+    ]
+    assert list(found["token_type"][257:]) == [1, 3, 3, 4, 5, 5, 5]
+    assert (found["bos_token_id"], found["eos_token_id"], found["add_bos_token"]) == (258, 259, False)
+    assert load_tokenizer(file.metadata).encode("the<think>", add_bos=True, special=False) == [257, 260]
+
+
+def test_bos_comes_from_the_post_processor_unless_the_config_says(converted):
+    processors = {"type": "Sequence", "processors": [BYTE_LEVEL, BOS_TEMPLATE]}
+    files = {"tokenizer.json": byte_level_tokenizer() | {"post_processor": processors}}
+    assert keys(converted(files=files))["add_bos_token"] is True
+    files["tokenizer_config.json"] = {"bos_token": {"content": "<s>"}, "add_bos_token": False}
+    assert keys(converted(files=files))["add_bos_token"] is False
+
+
+def test_every_end_token_of_the_generation_config_ends_a_reply(converted, caplog):
+    file = converted(files={"generation_config.json": {"eos_token_id": [258, 259, 260, 5]}})
+    assert load_tokenizer(file.metadata).end_tokens == {258, 259, 260}
+    assert "no room" in caplog.text
+
+
+def test_chat_templates(converted):
+    named = [{"name": "default", "template": "A"}, {"name": "tool_use", "template": "B"}]
+    files = {"tokenizer_config.json": {"chat_template": named}}
+    found = keys(converted(files=files))
+    assert (found["chat_template"], found["chat_template.tool_use"], found["chat_templates"]) == (
+        "A",
+        "B",
+        ["tool_use"],
+    )
+    assert keys(converted(files=files | {"chat_template.jinja": "\ufeffC"}))["chat_template"] == "C"
+
+
+def test_each_known_pre_tokenizer_is_told_from_the_others():
+    for family in set(PRE_TOKENIZERS.values()):
+        found = PRE_TOKENIZERS[recognise(splits(*family.patterns), family.ignore_merges)]
+        assert (found.patterns, found.ignore_merges) == (family.patterns, family.ignore_merges)
+
+
+def test_pre_tokenizers_are_recognised_however_they_are_spelled():
+    assert recognise([{"type": "Digits", "individual_digits": True}, BYTE_LEVEL]) == "smollm"
+    respelled = LLAMA3.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)", "'(?i:[sdmt]|ll|ve|re)")
+    assert respelled != LLAMA3 and recognise(splits(respelled), ignore_merges=True) == "llama3"
+    kept = {"type": "Split", "pattern": {"Regex": TEKKEN}, "behavior": "Removed", "invert": True}
+    assert recognise([kept, *splits()], ignore_merges=True) == "tekken"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        splits(LLAMA3.replace("{1,3}", "{1,2}")),
+        splits("("),
+        [BYTE_LEVEL | {"add_prefix_space": True}],
+        [{"type": "Whitespace"}, BYTE_LEVEL],
+    ],
+)
+def test_an_unknown_pre_tokenizer_is_refused(steps):
+    with pytest.raises(UnsupportedError):
+        recognise(steps)
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        (
+            {"normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, BARS]}},
+            "▁ ab ▁a",
+        ),
+        ({"pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "first", "split": False}}, "▁ ab ▁a"),
+        ({"normalizer": BARS}, "ab ▁a"),
+    ],
+)
+def test_sentencepiece_from_tokenizer_json(converted, steps, expected):
+    model = {"type": "BPE", "byte_fallback": True, "unk_token": "<unk>", "merges": ["a b", "▁ a"]}
+    tokenizer = {
+        "model": model | {"vocab": {text: id for id, text in enumerate(PIECES)}},
+        "added_tokens": [added(id, PIECES[id]) for id in range(3)],
+        "post_processor": BOS_TEMPLATE,
+    }
+    file = converted(files={"tokenizer.json": tokenizer | steps})
+    assert list(keys(file)["token_type"][[0, 1, 3, -1]]) == [2, 3, 6, 1]
+    tokens = load_tokenizer(file.metadata).encode("ab a\n", add_bos=True, special=False)
+    assert [PIECES[id] for id in tokens] == ["<s>", *expected.split(), "<0x0A>"]
+
+
+def tokenizer_model(algorithm=2):
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    types = [2, 3, 3] + [6] * 256 + [1] * 5
+    pieces = [
+        field(1, text.encode()) + b"\x15" + struct.pack("<f", id) + bytes([0x18, types[id]])
+        for id, text in enumerate(PIECES)
+    ]
+    return (
+        b"".join(field(1, each) for each in pieces) + field(2, bytes([0x18, algorithm])) + field(3, b"\x20\0")
+    )
+
+
+def test_sentencepiece_from_tokenizer_model(converted):
+    file = converted(files={"tokenizer.json": None, "tokenizer.model": tokenizer_model()})
+    tokens = load_tokenizer(file.metadata).encode("ab", add_bos=True, special=False)
+    assert [PIECES[id] for id in tokens] == ["<s>", "▁a", "b"]
+    with pytest.raises(UnsupportedError, match="kind of SentencePiece"):
+        converted(files={"tokenizer.json": None, "tokenizer.model": tokenizer_model(algorithm=1)})
+    for damaged in [tokenizer_model()[:-3], b"version https://git-lfs", b""]:
+        with pytest.raises(ModelFileError, match="damaged"):
+            converted(files={"tokenizer.json": None, "tokenizer.model": damaged})
+
+
+def test_a_checkpoint_may_have_no_tokenizer_but_not_half_of_one(converted):
+    file = converted(files={"tokenizer.json": None, "tokenizer_config.json": None})
+    assert load_tokenizer(file.metadata) is None
+    with pytest.raises(UnsupportedError, match="no tokenizer"):
+        converted(files={"tokenizer.json": None})
+
+
+def test_what_gguf_cannot_state_is_refused(converted):
+    with pytest.raises(UnsupportedError, match="Lowercase"):
+        converted(files={"tokenizer.json": byte_level_tokenizer() | {"normalizer": {"type": "Lowercase"}}})
+    with pytest.raises(ModelFileError, match="only 100 tokens"):
+        converted(config={"vocab_size": 100})
