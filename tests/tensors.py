@@ -26,6 +26,11 @@ def random_tensor(rng, format, shape, *, spread=1.0, fill=None, name="tensor"):
         blocks[:] = fill
 
     def with_scales(size):
+        if format == "MXFP4":
+            blocks[:, 0] = 127 + round(np.log2(size)) + rng.integers(-1, 2, len(blocks))
+        if format == "IQ1_M":  # Its scale is the top halves of four odd bytes.
+            quarters = np.float16(size).view(np.uint16) >> np.uint16([0, 4, 8, 12]) & 15
+            blocks[:, -7::2] = blocks[:, -7::2] & 15 | quarters << 4
         for field, _ in record.fields:
             if field in ("d", "dmin", "m"):
                 offset, _ = record.locate(field)

@@ -4,12 +4,12 @@ The base class uses only operations that LLVM can compile for any CPU. Every sub
 exactly the same results, faster.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from puna.jit.types import LANES, Type, f16, f32, i16, i32, u16, u32
-from puna.jit.values import Value, intrinsic, where, zeros
+from puna.jit.types import LANES, Type, f16, f32, i16, i32, u8, u16, u32
+from puna.jit.values import Value, constant, intrinsic, where, zeros
 
 
 class Tile(NamedTuple):
@@ -69,6 +69,15 @@ class InstructionSet:
     def dot_pairs(self, total: Value, left: Value, right: Value) -> Value:
         """Add to each lane the dot product of its two signed 16-bit halves."""
         return total + (left << 16 >> 16) * (right << 16 >> 16) + (left >> 16) * (right >> 16)
+
+    def look_up(self, entries: Sequence[int], nibbles: Value) -> Value:
+        """Replace each byte, which is below 16, with that entry of 16."""
+        indices = nibbles.view(u8)
+        choices = [constant(entry, indices.type) for entry in entries]
+        for bit in (1, 2, 4, 8):
+            clear = (indices & bit).equals(0)
+            choices = [where(clear, *pair) for pair in zip(choices[::2], choices[1::2], strict=True)]
+        return choices[0].view(u32)
 
     def widen_halves(self, bits: Value) -> Value:
         # In integers, since the helper that LLVM would call on an old CPU is not linked.

@@ -1,10 +1,11 @@
 """Memory as kernels see it. Nothing here checks a bound: callers do that before a kernel runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from puna.jit.function import current
-from puna.jit.types import LANES, Type, f32, i32, i64, u8
+from puna.jit.types import LANES, Type, boolean, f32, i32, i64, u8
 from puna.jit.values import Index, Operand, Value, as_index, constant, matched
 
 
@@ -18,6 +19,13 @@ class Pointer:
     @classmethod
     def at(cls, address: Value, element: Type = u8) -> "Pointer":
         return cls(element, current().compute(f"inttoptr {address.typed} to ptr"))
+
+    @classmethod
+    def to_constants(cls, name: str, numbers: Sequence[int], element: Type) -> "Pointer":
+        """An array that is compiled into the kernel."""
+        listed = ", ".join(f"{element} {number}" for number in numbers)
+        current().declare(f"@{name} = private constant [{len(numbers)} x {element}] [{listed}], align 64")
+        return cls(element, f"@{name}")
 
     @property
     def address(self) -> Value:
@@ -49,6 +57,15 @@ class Pointer:
             return loaded
         zero = loaded.type.lanes
         return loaded.shuffle([*range(count), *[zero] * (LANES - count)], constant(0, loaded.type))
+
+    def gather(self, indices: Value) -> Value:
+        """In each lane, the element at that lane's index."""
+        result, places = self.element * LANES, f"<{LANES} x ptr>"
+        name, every = f"llvm.masked.gather.{result.suffix}.v{LANES}p0", constant(1, boolean * LANES)
+        current().declare(f"declare {result} @{name}({places}, {every.type}, {result})")
+        found = current().compute(f"getelementptr {self.element}, ptr {self.name}, {indices.typed}")
+        arguments = f"{places} align {self.element.size} {found}, {every.typed}, {result} poison"
+        return Value(result, current().compute(f"call {result} @{name}({arguments})"))
 
     def store(self, index: Index, vector: Value, count: int) -> None:
         """Store the first `count` lanes."""

@@ -1,11 +1,12 @@
 """The instruction sets of x86-64. Their byte products multiply unsigned by signed."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from puna.jit.function import current
 from puna.jit.isa import ByteDot, InstructionSet, NativeHalves, Tile
-from puna.jit.types import LANES, i8, i16, i32
-from puna.jit.values import Value, constant, where
+from puna.jit.types import LANES, i8, i16, i32, u8, u32
+from puna.jit.values import Value, constant, table, where
 
 
 class PairedByteDot(ByteDot):
@@ -28,7 +29,7 @@ class PairedByteDot(ByteDot):
         if self.largest is None:
             weights, activations = abs(weights), self.x86.copy_sign(activations, weights)
         pairs = self.x86.native(self.x86.multiply_bytes, i16, weights, activations)
-        self.pairs = pairs if self.pairs is None else self.x86.add_in_order(self.pairs, pairs)
+        self.pairs = pairs if self.pairs is None else self.pairs + pairs
         self.added += 1
         if self.added % self.room == 0:
             self.result()
@@ -49,16 +50,17 @@ class Avx2(NativeHalves):
     byte_dot: ClassVar[type[ByteDot]] = PairedByteDot
     multiply_bytes: ClassVar[str] = "llvm.x86.avx2.pmadd.ub.sw"
     multiply_pairs: ClassVar[str] = "llvm.x86.avx2.pmadd.wd"
+    shuffle_bytes: ClassVar[str] = "llvm.x86.avx2.pshuf.b"
 
     def dot_pairs(self, total: Value, left: Value, right: Value) -> Value:
         return total + self.native(self.multiply_pairs, i32, left.view(i16), right.view(i16))
 
+    def look_up(self, entries: Sequence[int], nibbles: Value) -> Value:
+        return self.native(self.shuffle_bytes, u8, table([*entries] * 4, u8), nibbles.view(u8)).view(u32)
+
     def copy_sign(self, values: Value, signs: Value) -> Value:
         """Negate the bytes whose sign is negative. Where the sign is zero the result is unused."""
         return self.native("llvm.x86.avx2.psign.b", i8, values, signs)
-
-    def add_in_order(self, left: Value, right: Value) -> Value:
-        return left + right
 
     def pause(self) -> None:
         current().declare("declare void @llvm.x86.sse2.pause()")
@@ -73,6 +75,7 @@ class Avx512(Avx2):
     float_tile = Tile(2, 12)
     multiply_bytes = "llvm.x86.avx512.pmaddubs.w.512"
     multiply_pairs = "llvm.x86.avx512.pmaddw.d.512"
+    shuffle_bytes = "llvm.x86.avx512.pshuf.b.512"
 
     def copy_sign(self, values: Value, signs: Value) -> Value:
         return where(signs < 0, -values, values)
