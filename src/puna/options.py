@@ -38,6 +38,8 @@ class Options:
             if kind in (int, float) and not (value is None and each.default is None):
                 _check_number(each.name, value, each.metadata)
                 object.__setattr__(self, each.name, kind(value))
+            elif kind is bool and value not in (True, False):
+                raise InputError(f"{each.name} must be True or False, not {value!r}")
 
 
 def _check_number(name: str, value: Any, rules: Mapping[str, Any]) -> None:
@@ -51,7 +53,7 @@ def _check_number(name: str, value: Any, rules: Mapping[str, Any]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions(Options):
-    """How a model is loaded. None of these but `overrides` changes a logit."""
+    """How a model is loaded. Only `overrides` and the cache's types can change a logit."""
 
     threads: int | None = option(
         None,
@@ -71,8 +73,27 @@ class LoadOptions(Options):
         None, int, "Tokens that the KV cache holds for all sequences. Default: one context.",
         "--cache-size", least=1, most=LONGEST_CONTEXT,
     )  # fmt: skip
+    cache_type_k: str = option(
+        "f16", str, "The form of keys in the cache: f16, q8_0 or q4_0.", "--cache-type-k", "-ctk"
+    )
+    cache_type_v: str = option("f16", str, "The same for values.", "--cache-type-v", "-ctv")
+    use_mmap: bool = option(
+        True,
+        bool,
+        "Map the file, so that weights which do not fit in memory run from it.",
+        "--mmap/--no-mmap",
+    )
+    use_mlock: bool = option(False, bool, "Lock the weights in RAM.", "--mlock")
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    vocab_only: bool = False
+    vocab_only: bool = option(False, bool, "Load no weights.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("cache_type_k", "cache_type_v"):
+            if getattr(self, name) not in ("f16", "q8_0", "q4_0"):
+                raise InputError(f"{name} must be f16, q8_0 or q4_0, not {getattr(self, name)!r}")
+        if not isinstance(self.overrides, Mapping):
+            raise InputError(f"overrides must be a dictionary, not {self.overrides!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

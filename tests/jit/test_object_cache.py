@@ -11,8 +11,11 @@ from puna.jit.object_cache import cached_object
 PROGRAM = """
 import numpy as np
 from puna.jit import host
-from puna.sampling.logits import LogitMath
-print(LogitMath(host.selected()).highest(np.float32([1, 5, 3]), 2))
+from puna.options import GenerationOptions
+from puna.sampling.logits import logprob
+from puna.sampling.sampler import Sampler
+logits, isa = np.float32([1, 500, 3]), host.selected()
+print(Sampler(GenerationOptions(), 3, isa).sample(logits, 0), logprob(logits, 2, isa))
 """
 
 
@@ -21,7 +24,7 @@ def run_at_once(count, cache, **variables):
     command = [sys.executable, "-c", PROGRAM]
     processes = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) for _ in range(count)]
     for process in processes:
-        assert process.communicate()[0].strip() == b"[1 2]"
+        assert process.communicate()[0].strip() == b"1 -497.0"
         assert process.returncode == 0
     return {path: path.stat().st_ino for path in (cache / "kernels").iterdir()}
 

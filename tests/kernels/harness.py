@@ -3,6 +3,7 @@
 import numpy as np
 
 from puna.backends.cpu.plan import Plan
+from puna.backends.cpu.settings import Settings
 from puna.graph.batch import Chunk, pages_for
 from puna.graph.interpreter import Interpreter
 from puna.graph.tensor import embed
@@ -19,16 +20,15 @@ def whole(count, outputs=0):
     return [Chunk(range(count), range(count), 0, range(pages_for(count)), outputs)]
 
 
-def compiled(result, isa=None, *, threads=2, max_tokens=300, page_count=40):
-    return Plan(
-        result, isa=isa or host.selected(), threads=threads, max_tokens=max_tokens, page_count=page_count
-    )
+def compiled(result, isa=None, **settings):
+    defaults = {"isa": isa or host.selected(), "threads": 2, "max_tokens": 300, "page_count": 40}
+    return Plan(result, Settings(**defaults | settings))
 
 
-def agree(result, batch, tolerance=1e-5):
+def agree(result, batch, tolerance=1e-5, **settings):
     """Each row is within `tolerance` of its largest value, and every instruction set gives the same bits."""
     wanted = Interpreter(result).run(batch)
-    results = [compiled(result, isa).run(batch).copy() for isa in host.supported().values()]
+    results = [compiled(result, isa, **settings).run(batch).copy() for isa in host.supported().values()]
     assert results[0].shape == wanted.shape
     assert (np.abs(results[0] - wanted) <= tolerance * np.abs(wanted).max(axis=1, keepdims=True)).all()
     for other in results[1:]:

@@ -58,7 +58,9 @@ def test_memory_sets_the_default_context_and_refuses_a_larger_one(tmp_path, monk
     path = write_tiny_model(tmp_path / "model.gguf", context=10**6)
     monkeypatch.setattr(machine, "available_memory", lambda: 110_000_000)
     assert 20_000 < puna.Model(path).context < 40_000  # A token takes 256 bytes.
-    with pytest.raises(puna.OutOfMemoryError, match="256 MB for a cache of 1000000 tokens, but 110 MB"):
+    with pytest.raises(
+        puna.OutOfMemoryError, match="cache of 1000000 tokens needs 356 MB of memory, but 110 MB"
+    ):
         puna.Model(path, context=10**6)
     monkeypatch.setattr(machine, "available_memory", lambda: 50_000_000)
     with pytest.raises(puna.OutOfMemoryError, match="but 50 MB is available"):

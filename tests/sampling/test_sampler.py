@@ -3,10 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from puna import InputError
+from puna import InputError, ModelFileError
 from puna.jit import host
 from puna.options import GenerationOptions
-from puna.sampling.logits import LogitMath
 from puna.sampling.sampler import Sampler
 
 PROBABILITIES = np.array([0.1, 0.4, 0.02, 0.3, 0.18])
@@ -14,7 +13,7 @@ UNFILTERED = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 1}
 
 
 def shares(logits, draws=3000, **options):
-    sampler = Sampler(GenerationOptions(**UNFILTERED | options), LogitMath(host.selected()))
+    sampler = Sampler(GenerationOptions(**UNFILTERED | options), len(logits), host.selected())
     counts = Counter(sampler.sample(np.float32(logits), output) for output in range(draws))
     return np.array([counts[token] for token in range(len(logits))]) / draws
 
@@ -47,13 +46,18 @@ def test_no_temperature_takes_the_best(temperature):
     assert shares([1, 70, -np.inf, 3], draws=50, temperature=temperature).tolist() == [0, 1, 0, 0]
 
 
-@pytest.mark.parametrize(
-    ("size", "count"), [(1, 1), (15, 4), (1000, 40), (1000, 1000), (50_003, 512), (50_003, 513)]
-)
-def test_ranking_breaks_ties_by_id(size, count):
-    logits = np.random.default_rng(size).integers(-50, 50, size).astype(np.float32)
-    wanted = sorted(range(size), key=lambda token: (-logits[token], token))[:count]
-    assert LogitMath(host.selected()).highest(logits, count).tolist() == wanted
+@pytest.mark.parametrize(("size", "top_k"), [(1, 1), (15, 4), (1000, 40), (5003, 512), (5003, 513)])
+def test_top_k_breaks_ties_by_id(size, top_k):
+    logits = np.random.default_rng(size).integers(-5, 5, size)
+    wanted = sorted(range(size), key=lambda token: (-logits[token], token))[:top_k]
+    assert set(np.flatnonzero(shares(logits, draws=8000, top_k=top_k, temperature=1000))) == set(wanted)
+
+
+@pytest.mark.parametrize("top_k", [1, 40, 0])
+@pytest.mark.parametrize("logits", [[0] * 600 + [np.nan], [np.inf] + [0] * 600, [-np.inf] * 600])
+def test_logits_that_are_not_finite(logits, top_k):
+    with pytest.raises(ModelFileError, match="not finite"):
+        shares(logits, top_k=top_k)
 
 
 @pytest.mark.parametrize(

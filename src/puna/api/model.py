@@ -20,11 +20,10 @@ from puna.engine.generation import Generation
 from puna.engine.reading import Reading
 from puna.engine.stats import Stats
 from puna.errors import CancelledError, InputError, PromptTooLongError
-from puna.formats.reader import read_gguf
 from puna.models import build_network
 from puna.options import GenerationOptions, LoadOptions
 from puna.progress import Progress
-from puna.sampling.logits import Logits
+from puna.sampling.logits import Logits, logprob
 from puna.sampling.sampler import Sampler
 
 logger = logging.getLogger(__name__)
@@ -52,7 +51,7 @@ class Model:
         settings = LoadOptions.from_keywords(options)
         path = hub.resolve(source, report)
         began = time.perf_counter()
-        file = read_gguf(path, settings.overrides)
+        file = loading.read(path, settings)
         network = None if settings.vocab_only else build_network(file)
         self._metadata, self._stats = file.metadata, Stats()
         self._prompts = Prompts(file.metadata, network.logits.width if network else None)
@@ -106,7 +105,7 @@ class Model:
         room = runtime.context - len(tokens)
         most = room if settings.max_tokens is None else min(room, settings.max_tokens)
         text = self._prompts.text_stream(settings.stop, opens_text=is_conversation(prompt))
-        sampler = Sampler(settings, runtime.math)
+        sampler = Sampler(settings, self._prompts.vocabulary_size, runtime.isa)
         return Stream(runtime.engine, Generation(tokens, most, sampler, self._prompts.end_tokens, text))
 
     def generate_many(self, prompts: Iterable[Prompt | Messages], **options: Any) -> list[Completion]:
@@ -119,11 +118,11 @@ class Model:
 
     def score(self, prompt: Prompt) -> Score:
         """How likely the model finds each token of a text."""
-        tokens, math = self._encode(prompt, room=0), self._running().math
+        tokens, isa = self._encode(prompt, room=0), self._running().isa
         logprobs: list[float | None] = [None]
 
         def read(index: int, logits: Logits) -> None:
-            logprobs.extend(math.logprob(logits, token) for token in tokens[index + 1 : index + 2])
+            logprobs.extend(logprob(logits, token, isa) for token in tokens[index + 1 : index + 2])
 
         self._read(Reading(tokens, read))
         return Score(tokens=tokens, logprobs=logprobs)
@@ -165,8 +164,6 @@ class Model:
         engine = self._running().engine
         engine.submit(request)
         try:
-            engine.run_until(lambda: request.done)
+            engine.finish(request)
         finally:
             request.done = True
-        if request.error is not None:
-            raise request.error

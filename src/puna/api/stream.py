@@ -34,8 +34,7 @@ class Stream:
 
     def result(self) -> Completion:
         """Finish the reply and return all of it, including what was already read."""
-        for _ in self:
-            pass
+        self._engine.finish(self._request)
         request, reply = self._request, self._request.reply
         usage = Usage(
             prompt_tokens=request.prompt_length,
@@ -44,7 +43,7 @@ class Stream:
             prompt_seconds=request.first_token_at - request.started if reply and request.started else 0.0,
             generation_seconds=request.last_token_at - request.first_token_at,
         )
-        text, seed = "".join(self._read), request.sampler.seed
+        text, seed = "".join([*self._read, *request.pieces]), request.sampler.seed
         return Completion(
             text=text, tokens=reply, finish_reason=request.finish_reason, seed=seed, usage=usage
         )

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 
 from puna.engine.request import Request
 from puna.engine.scheduler import Scheduler
@@ -20,7 +19,9 @@ class Engine:
         self._backend: Backend | None = backend
         self._stats = stats
         self.scheduler = Scheduler(backend.page_count, backend.max_tokens, backend.max_outputs, stats)
-        self._turn = threading.Condition()
+        self._lock = threading.Lock()
+        self._step_ended = threading.Condition(self._lock)
+        self._waiters = 0
         self._stepper: int | None = None
 
     def submit(self, request: Request) -> None:
@@ -29,39 +30,56 @@ class Engine:
 
     def run_until(self, ready: Callable[[], object]) -> None:
         me = threading.get_ident()
-        while True:
+        while not ready():
             try:
-                with self._turn:
-                    self._turn.wait_for(lambda: ready() or self._stepper is None)
-                    if ready():
-                        return
+                with self._lock:
+                    if self._stepper is not None:
+                        self._wait_for_step()
+                        continue
                     if self._backend is None:
                         raise InputError("the model is closed")
                     self._stepper, backend = me, self._backend
                 self._step(backend)
             finally:
-                with self._turn:
+                with self._lock:
                     if self._stepper == me:
                         self._stepper = None
-                        self._turn.notify_all()
+                        if self._waiters:
+                            self._step_ended.notify_all()
+
+    def finish(self, request: Request) -> None:
+        """Run until a submitted request is done, and raise its error if it failed."""
+        self.run_until(lambda: request.done)
+        if request.error is not None:
+            raise request.error
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             backend, self._backend = self._backend, None
-            self._turn.wait_for(lambda: self._stepper is None)
+            while self._stepper is not None:
+                self._wait_for_step()
         if backend is not None:
             backend.close()
+
+    def _wait_for_step(self) -> None:
+        self._waiters += 1
+        try:
+            self._step_ended.wait()
+        finally:
+            self._waiters -= 1
 
     def _step(self, backend: Backend) -> None:
         began = time.perf_counter()
         try:
             step = self.scheduler.schedule()
-            rows: Iterator[Logits] = iter(backend.run(list(step.values())) if step else ())
+            rows = backend.run(list(step.values())) if step else ()
+            row = 0
             for request, chunk in step.items():
                 self.scheduler.record(request, chunk)
                 length = len(request.tokens)
-                for logits in islice(rows, chunk.outputs):
-                    _deliver(request, logits)
+                for _ in range(chunk.outputs):
+                    _deliver(request, rows[row])
+                    row += 1
                 self._stats.generated_tokens += len(request.tokens) - length
             self.scheduler.retire()
         except BaseException:

@@ -21,7 +21,8 @@ class Scheduler:
     def schedule(self) -> dict[Request, Chunk]:
         self.retire()
         self._make_room()
-        self._admit()
+        if self.waiting:
+            self._admit()
         step: dict[Request, Chunk] = {}
         tokens, outputs = self._max_tokens, self._max_outputs
         # Replies in progress go first, so that a long prompt slows them and does not freeze them.

@@ -1,8 +1,10 @@
 """Read a GGUF model. Its tensors are views of the mapped file, so nothing is copied."""
 
 import mmap
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -29,23 +31,26 @@ class GGUFFile:
     tensors: dict[str, StoredTensor]
 
 
-def read_gguf(path: Path, overrides: Mapping[str, Any] = {}) -> GGUFFile:
-    """`path` may be any shard of a split model. `overrides` replace or add metadata keys."""
-    file = _read_one(Path(path))
+def read_gguf(path: Path, overrides: Mapping[str, Any] = {}, *, mapped: bool = True) -> GGUFFile:
+    """`path` may be any shard of a split model. `overrides` replace or add metadata keys.
+
+    Unless `mapped`, the whole file is read into memory, and is not needed afterwards.
+    """
+    file = _read_one(Path(path), mapped)
     if file.metadata.integer("split.count", 1) > 1:
-        file = _join_shards(file)
+        file = _join_shards(file, mapped)
     return replace(file, metadata=file.metadata.overridden(overrides)) if overrides else file
 
 
-def _read_one(path: Path) -> GGUFFile:
+def _read_one(path: Path, mapped: bool) -> GGUFFile:
     if not path.is_file():
         raise ModelNotFoundError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
     try:
         with path.open("rb") as file:
             version = read_version(file.read(HEAD_SIZE))
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else _copy(file)
         try:
-            return GGUFFile(path, version, *_read_contents(mapping))
+            return GGUFFile(path, version, *_read_contents(mapping, mapped))
         except BaseException:
             mapping.close()  # Or it would last for as long as someone keeps the traceback.
             raise
@@ -53,7 +58,14 @@ def _read_one(path: Path) -> GGUFFile:
         raise type(error)(f"{path}: {error}") from None
 
 
-def _read_contents(mapping: mmap.mmap) -> tuple[Metadata, dict[str, StoredTensor]]:
+def _copy(file: BufferedReader) -> mmap.mmap:
+    memory = mmap.mmap(-1, file.seek(0, os.SEEK_END), access=mmap.ACCESS_COPY)
+    file.seek(0)
+    file.readinto(memory)
+    return memory
+
+
+def _read_contents(mapping: mmap.mmap, mapped: bool) -> tuple[Metadata, dict[str, StoredTensor]]:
     cursor = Cursor(mapping, position=8)
     tensor_count = cursor.count("tensors", least_size=24)
     metadata = _read_metadata(cursor)
@@ -65,7 +77,7 @@ def _read_contents(mapping: mmap.mmap) -> tuple[Metadata, dict[str, StoredTensor
     for each in placements:
         start = data_start + each.offset
         data = np.frombuffer(mapping, np.uint8, each.size, start)
-        tensors[each.name] = StoredTensor(each.name, each.format, each.shape, data, (mapping, start))
+        tensors[each.name] = StoredTensor(each.name, each.format, each.shape, data, (mapping, start), mapped)
     return metadata, tensors
 
 
@@ -79,7 +91,7 @@ def _read_metadata(cursor: Cursor) -> Metadata:
     return Metadata(values)
 
 
-def _join_shards(given: GGUFFile) -> GGUFFile:
+def _join_shards(given: GGUFFile, mapped: bool) -> GGUFFile:
     number, count, tensor_count = _split_keys(given)
     name = ShardName.parse(given.path.name)
     if name is None or (name.number, name.count) != (number, count) or not 1 <= number <= count:
@@ -93,7 +105,7 @@ def _join_shards(given: GGUFFile) -> GGUFFile:
         path = given.path.with_name(sibling)
         if not path.exists():
             raise ModelFileError(f"{path}: shard {expected} of {count} is missing")
-        shard = given if expected == number else _read_one(path)
+        shard = given if expected == number else _read_one(path, mapped)
         if _split_keys(shard) != (expected, count, tensor_count):
             raise ModelFileError(f"{path}: it is not shard {expected} of the same model as {given.path.name}")
         if repeated := tensors.keys() & shard.tensors.keys():

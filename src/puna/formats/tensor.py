@@ -19,6 +19,7 @@ class StoredTensor:
     shape: tuple[int, ...]
     data: NDArray[np.uint8]  # Flat and read-only; a view that keeps the file's mapping alive.
     mapped_at: tuple[mmap.mmap, int] | None = None  # That mapping, and where in it `data` starts.
+    from_file: bool = True  # Otherwise the mapping is plain memory, into which the file was read.
 
     def to_floats(self) -> NDArray[np.float32]:
         if self.format.name == "F32":
@@ -28,9 +29,11 @@ class StoredTensor:
         rows = self.data.reshape(*self.shape[:-1], -1)
         return np.asarray(gguf.dequantize(rows, gguf.GGMLQuantizationType(self.format.type_id)), np.float32)
 
-    def release(self) -> None:
-        """Say that the bytes are copied elsewhere. They stay readable, but need not stay in memory."""
+    def release(self, needed_again: bool = True) -> None:
+        """Say that the bytes are copied elsewhere, and need not stay in memory."""
         if self.mapped_at is None or not hasattr(mmap, "MADV_DONTNEED"):
+            return
+        if needed_again and not self.from_file:  # Only a file can give them back.
             return
         mapping, start = self.mapped_at
         # The pages at either end are shared with neighbours, which may still be in use.

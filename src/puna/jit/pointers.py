@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from puna.jit.function import current
-from puna.jit.types import LANES, Type, boolean, f32, i32, i64, u8
+from puna.jit.types import LANES, Type, boolean, f32, f64, i32, i64, u8
 from puna.jit.values import Index, Operand, Value, as_index, constant, matched
 
 
@@ -108,5 +108,6 @@ class Pointer:
 Int = Annotated[Value, i64]
 Bytes = Annotated[Pointer, u8]
 Floats = Annotated[Pointer, f32]
+Doubles = Annotated[Pointer, f64]
 Ints = Annotated[Pointer, i32]
 Longs = Annotated[Pointer, i64]

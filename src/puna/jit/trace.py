@@ -9,7 +9,7 @@ from puna.jit.isa import InstructionSet
 from puna.jit.pointers import Pointer
 from puna.jit.values import Value
 
-# A function whose parameters are annotated with Int, Bytes, Floats, Ints or Longs.
+# A function whose parameters are annotated with Int, Bytes, Floats or the like.
 Kernel = Callable[..., None]
 ENTRY = "kernel_entry"
 

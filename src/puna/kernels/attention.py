@@ -5,21 +5,24 @@ read once for all of them. The context is cut into spans at fixed slots. Each sp
 of its own, and spans merge in order, so a row's result does not depend on the rows beside it.
 """
 
+import math
+from collections.abc import Iterator
 from functools import cache
 
+from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS
-from puna.jit.arithmetic import exp, fma, fold, from_half, lanes_below, maximum, minimum
+from puna.jit.arithmetic import exp, fma, fold, lanes_below, maximum, minimum
 from puna.jit.control import loop, tiles, vectors, when
 from puna.jit.pointers import Bytes, Floats, Ints, Longs, Pointer
 from puna.jit.trace import target
 from puna.jit.types import LANES, f32
 from puna.jit.values import Value, Variable, constant, where, zeros
 from puna.kernels.kv_cache import SEGMENT_TOKENS, CacheLayout, Segment
-from puna.kernels.tasks import Task, TaskKernel, rounded_up, row_of, task_kernel
+from puna.kernels.tasks import Task, TaskKernel, prefetch_share, rounded_up, row_of, task_kernel
 
 SPAN = 256
 MOST_TILE_ROWS = 16
-NO_SCORE = -3e38
+NO_SCORE, LOWEST_PEAK = -3e38, -1e38  # Apart, so that a row with nothing to see gets no weights.
 NEGLIGIBLE = -50.0  # Weights below exp of this count as zero, which keeps slow denormal floats out.
 
 
@@ -35,22 +38,24 @@ class Rows:
         self.group = self.op.heads // self.op.kv_heads
         self.count = segment.tokens * self.group
         self.scores = scratch.view(f32)  # [row of the tile][slot of the span]
-        self.factors = self.scores + MOST_TILE_ROWS * SPAN  # [row of the tile][earlier spans', this span's]
+        self.peaks = self.scores + MOST_TILE_ROWS * SPAN
+        self.totals = self.peaks + MOST_TILE_ROWS
+        self.factors = self.totals + MOST_TILE_ROWS  # [row of the tile][earlier spans', this span's]
         self._states = self.factors + 2 * MOST_TILE_ROWS
 
     @staticmethod
-    def state_floats(layout: CacheLayout) -> int:
-        return LANES + layout.value_stride + rounded_up(layout.op.key_size, LANES)
+    def state_floats(op: ops.Attention) -> int:
+        return LANES + rounded_up(op.value_size, LANES) + rounded_up(op.key_size, LANES)
 
     def state(self, row: Value) -> Pointer:
         """The highest score so far, and the sum of the weights relative to it."""
-        return self._states + row * self.state_floats(self.layout)
+        return self._states + row * self.state_floats(self.op)
 
     def result(self, row: Value) -> Pointer:
         return self.state(row) + LANES
 
     def query(self, row: Value) -> Pointer:
-        return self.result(row) + self.layout.value_stride
+        return self.result(row) + rounded_up(self.op.value_size, LANES)
 
     def visible(self, row: Value) -> Value:
         return self.segment.first_slot + row // self.group + 1
@@ -64,70 +69,80 @@ class Rows:
             query = self.place_in(queries, row, self.op.key_size)
             for column, count in vectors(self.op.key_size):
                 self.query(row)[column] = query.vector(column, count) * self.op.scale
-            for column in loop(0, self.layout.value_stride, LANES):
+            for column in loop(0, self.op.value_size, LANES):
                 self.result(row)[column] = zeros()
-            self.state(row)[0], self.state(row)[1] = NO_SCORE, 0
+            self.state(row)[0], self.state(row)[1] = LOWEST_PEAK, 0
 
     def score(self, first: Value, size: int, span: Value, slots: Value) -> None:
         """Fill `scores` for `size` rows and the span's first `slots` slots."""
-        width = min(PAGE_TOKENS // LANES, _accumulators() // size)
+        width, state_floats = min(PAGE_TOKENS // LANES, _accumulators() // size), self.state_floats(self.op)
         for start in loop(0, slots, width * LANES):
-            keys = self.segment.keys(span + start) + start % PAGE_TOKENS
-            values = self.segment.values(span + start)
+            keys, values, queries = (
+                self.segment.keys(span + start),
+                self.segment.values(span + start),
+                self.query(first),
+            )
+            places = [start % PAGE_TOKENS + n * LANES for n in range(width)]
             sums = [[Variable(zeros()) for _ in range(width)] for _ in range(size)]
-            for column in loop(self.op.key_size):
-                if size <= self.group:
-                    values.prefetch(column * PAGE_TOKENS, level=2)
-                stored = [from_half(keys.vector(column * PAGE_TOKENS + n * LANES)) for n in range(width)]
-                queries = self.query(first) + column
-                _add_products(
-                    sums, stored, [queries[r * self.state_floats(self.layout)] for r in range(size)]
-                )
+            for column, stored in self.layout.keys.decode_columns(keys, self.op.key_size, places):
+                if size <= self.group:  # With so few rows, memory is what limits the speed.
+                    prefetch_share(values, self.layout.value_page_bytes, column, self.op.key_size)
+                _add_products(sums, stored, [(queries + column)[r * state_floats] for r in range(size)])
             for r, row_sums in enumerate(sums):
                 for n, total in enumerate(row_sums):
                     (self.scores + start)[r * SPAN + n * LANES] = total
 
-    def soften(self, row: Value, place: Value, span: Value, slots: Value) -> None:
-        """Turn one row's scores into weights, and work out how this span merges with the earlier ones."""
-        scores, visible = self.scores + place * SPAN, self.visible(row) - span
-        highest, total = Variable(constant(NO_SCORE, f32 * LANES)), Variable(zeros())
-        for start in loop(0, slots, LANES):
-            highest.set(maximum(where(lanes_below(visible - start), scores.vector(start), NO_SCORE), highest))
-        peak = fold(highest, maximum)
-        for start in loop(0, slots, LANES):
-            weights = where(lanes_below(visible - start), _weight(scores.vector(start) - peak), 0)
-            scores[start] = weights
-            total += weights
-        state = self.state(row)
-        overall = maximum(peak, state[0])
-        earlier, this = _weight(state[0] - overall), _weight(peak - overall)
-        state[0], state[1] = overall, fma(fold(total), this, state[1] * earlier)
-        self.factors[2 * place], self.factors[2 * place + 1] = earlier, this
+    def soften(self, first: Value, size: int, span: Value, slots: Value) -> None:
+        """Turn the scores into weights, and work out how this span merges with the earlier ones."""
+        for place in loop(size):
+            scores, visible = self.scores + place * SPAN, maximum(self.visible(first + place) - span, 0)
+            for start in loop(visible // LANES * LANES, (slots + (LANES - 1)) // LANES * LANES, LANES):
+                scores[start] = where(lanes_below(visible - start), scores.vector(start), NO_SCORE)
+            highest = Variable(constant(LOWEST_PEAK, f32 * LANES))
+            for start in loop(0, slots, LANES):
+                highest.set(maximum(scores.vector(start), highest))
+            self.peaks[place] = fold(highest, maximum)
+        # In loops of their own, so that one row's long chain of steps overlaps the next row's.
+        for place in loop(size):
+            scores, peak, total = self.scores + place * SPAN, self.peaks[place], Variable(zeros())
+            for start in loop(0, slots, LANES):
+                scores[start] = weights = _weight(scores.vector(start) - peak)
+                total += weights
+            self.totals[place] = fold(total)
+        for place in loop(size):
+            state, peak = self.state(first + place), self.peaks[place]
+            overall = maximum(peak, state[0])
+            earlier, this = _weight(state[0] - overall), _weight(peak - overall)
+            state[0], state[1] = overall, fma(self.totals[place], this, state[1] * earlier)
+            self.factors[2 * place], self.factors[2 * place + 1] = earlier, this
 
     def gather(self, first: Value, size: int, span: Value, slots: Value) -> None:
         """Merge the span's weighted values into the results of `size` rows."""
-        stride = self.layout.value_stride
-        width = max(n for n in range(1, _accumulators() // size + 1) if stride % (n * LANES) == 0)
+        kind, columns = self.layout.values, rounded_up(self.op.value_size, LANES)
+        width = max(n for n in range(1, _accumulators() // size + 1) if columns % (n * LANES) == 0)
+        stretch = math.lcm(width * LANES, kind.columns)  # It starts on a block.
+        for part in loop(columns // stretch):
+            for start in range(0, stretch, width * LANES):
+                sums = [[Variable(zeros()) for _ in range(width)] for _ in range(size)]
+                for slot, row in self._value_rows(span, slots, prefetches=size <= self.group and start == 0):
+                    blocks = row + part * kind.row_bytes(stretch)
+                    stored = [kind.decode_row(blocks, start + n * LANES) for n in range(width)]
+                    _add_products(sums, stored, [(self.scores + slot)[r * SPAN] for r in range(size)])
+                for r, row_sums in enumerate(sums):
+                    result = self.result(first + r) + (part * stretch + start)
+                    earlier, this = self.factors[2 * r], self.factors[2 * r + 1]
+                    for n, total in enumerate(row_sums):
+                        result[n * LANES] = fma(total, this, result.vector(n * LANES) * earlier)
+
+    def _value_rows(self, span: Value, slots: Value, prefetches: bool) -> Iterator[tuple[Value, Pointer]]:
         last_slot = self.segment.first_slot + self.segment.tokens - 1
-        for column in loop(0, stride, width * LANES):
-            sums = [[Variable(zeros()) for _ in range(width)] for _ in range(size)]
-            for start in loop(0, slots, PAGE_TOKENS):
-                values = self.segment.values(span + start) + column
-                next_keys = self.segment.keys(minimum(span + start + SPAN, last_slot)) + column
-                for slot in loop(minimum(slots - start, PAGE_TOKENS)):
-                    for n in range(0, width if size <= self.group else 0, 2):
-                        next_keys.prefetch(slot * stride + n * LANES, level=2)
-                    stored = [from_half(values.vector(slot * stride + n * LANES)) for n in range(width)]
-                    weights = self.scores + (start + slot)
-                    _add_products(sums, stored, [weights[r * SPAN] for r in range(size)])
-            for r, row_sums in enumerate(sums):
-                result, earlier, this = (
-                    self.result(first + r) + column,
-                    self.factors[2 * r],
-                    self.factors[2 * r + 1],
-                )
-                for n, total in enumerate(row_sums):
-                    result[n * LANES] = fma(total, this, result.vector(n * LANES) * earlier)
+        for start in loop(0, slots, PAGE_TOKENS):
+            values = self.segment.values(span + start)
+            next_keys = self.segment.keys(minimum(span + start + SPAN, last_slot))
+            for slot in loop(minimum(slots - start, PAGE_TOKENS)):
+                if prefetches:
+                    prefetch_share(next_keys, self.layout.key_page_bytes, slot, PAGE_TOKENS)
+                yield start + slot, values + slot * self.layout.values.row_bytes(self.op.value_size)
 
     def finish(self, out: Pointer) -> None:
         for row in loop(self.count):
@@ -150,7 +165,7 @@ def _add_products(sums: list[list[Variable]], stored: list[Value], scalars: list
 @cache
 def attend(layout: CacheLayout) -> TaskKernel:
     group = layout.op.heads // layout.op.kv_heads
-    scratch_floats = MOST_TILE_ROWS * (SPAN + 2) + SEGMENT_TOKENS * group * Rows.state_floats(layout)
+    scratch_floats = MOST_TILE_ROWS * (SPAN + 4) + SEGMENT_TOKENS * group * Rows.state_floats(layout.op)
 
     @task_kernel("attention", 4 * scratch_floats)
     def kernel(
@@ -164,8 +179,7 @@ def attend(layout: CacheLayout) -> TaskKernel:
                 slots = minimum(rows.visible(first + (size - 1)) - span, SPAN)
                 with when(slots > 0):
                     rows.score(first, size, span, slots)
-                    for place in loop(size):
-                        rows.soften(first + place, place, span, slots)
+                    rows.soften(first, size, span, slots)
                     rows.gather(first, size, span, slots)
         rows.finish(out)
 

@@ -19,8 +19,9 @@ from puna.jit.types import LANES, f32, i32
 from puna.jit.values import Index, Value, Variable, zeros
 from puna.kernels.panels import PANEL_ROWS, PANEL_VECTORS, PanelBlock
 from puna.kernels.rounding import Rounding
-from puna.kernels.tasks import LINE_BYTES
-from puna.kernels.unpack import QUANTIZED_FORMATS, Quantized
+from puna.kernels.tasks import prefetch_share
+from puna.kernels.unpack import QUANTIZED_FORMATS
+from puna.kernels.unpack.base import Quantized
 
 SLICE_COLUMNS = 256  # So much of a panel, unpacked, stays in the first-level cache.
 SCRATCH_BYTES = 16384
@@ -178,13 +179,6 @@ def _halves() -> Iterable[list[Index]]:
     return ([half] for half in loop(PANEL_VECTORS))
 
 
-def _prefetch(start: Pointer, size: int, share: Index, shares: int, level: int) -> None:
-    """Fetch one share of `size` bytes. Spread over the arithmetic, the fetches hide behind it."""
-    lines = -(-size // (LINE_BYTES * shares))
-    for line in range(lines):
-        (start + share * (size // shares)).prefetch(line * LINE_BYTES, level=level)
-
-
 @cache
 def byte_product(coding: Coding) -> Kernel:
     """`out[r, :] = panel @ row r`, for the `count` rows whose addresses are in `rows`."""
@@ -198,7 +192,7 @@ def byte_product(coding: Coding) -> Kernel:
                 weights = [Packed(coding, packed, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes])
                 for group in range(coding.groups):
-                    _prefetch(packed + PREFETCH_BYTES, block_bytes, group, coding.groups, level=1)
+                    prefetch_share(packed + PREFETCH_BYTES, block_bytes, group, coding.groups, level=1)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
@@ -209,7 +203,7 @@ def byte_product(coding: Coding) -> Kernel:
                 weights = [Staged(coding, scratch, block, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in loop(coding.groups) if coding.groups > 1 else [0]:
-                    _prefetch(upcoming, block_bytes, group, coding.groups, level=2)
+                    prefetch_share(upcoming, block_bytes, group, coding.groups)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 

@@ -5,12 +5,11 @@ from functools import cache
 
 from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS
-from puna.jit.arithmetic import to_half
-from puna.jit.control import loop, vectors
+from puna.jit.control import loop
 from puna.jit.pointers import Bytes, Floats, Ints, Longs, Pointer
-from puna.jit.types import LANES, u16
 from puna.jit.values import Index, Value, as_index
-from puna.kernels.tasks import Task, TaskKernel, rounded_up, row_of, task_kernel
+from puna.kernels.kv_types import CacheType, interleaved
+from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
 
 SLAB_PAGES = 8
 SEGMENT_TOKENS = 48
@@ -19,26 +18,21 @@ SEGMENT_FIELDS = 4
 
 @dataclass(frozen=True)
 class CacheLayout:
-    """A head's page of keys is [column][slot], so that scores need no sum across lanes. Its values
-    are [slot][column].
-
-    Pages come in slabs, inside which each head has its pages side by side. So a head reads long
+    """Pages come in slabs, inside which each head has its pages side by side. So a head reads long
     stretches, and yet a short sequence touches little memory.
     """
 
     op: ops.Attention
-
-    @property
-    def value_stride(self) -> int:
-        return rounded_up(self.op.value_size, LANES)
+    keys: CacheType
+    values: CacheType
 
     @property
     def key_page_bytes(self) -> int:
-        return 2 * PAGE_TOKENS * self.op.key_size
+        return PAGE_TOKENS * self.keys.row_bytes(self.op.key_size)
 
     @property
     def value_page_bytes(self) -> int:
-        return 2 * PAGE_TOKENS * self.value_stride
+        return PAGE_TOKENS * self.values.row_bytes(self.op.value_size)
 
     @property
     def head_bytes(self) -> int:
@@ -80,7 +74,7 @@ class Segment:
     def _page(self, slot: Value, offset: Index, page_bytes: int) -> Pointer:
         page = as_index(self._pages[slot // PAGE_TOKENS])
         slab = self._cache + page // SLAB_PAGES * self.layout.size(SLAB_PAGES)
-        return (slab + offset + page % SLAB_PAGES * page_bytes).view(u16)
+        return slab + offset + page % SLAB_PAGES * page_bytes
 
 
 @cache
@@ -96,13 +90,14 @@ def store_kv(layout: CacheLayout) -> TaskKernel:
             row, slot = segment.first_row + token, segment.first_slot + token
             key = row_of(keys, row, op.kv_heads * op.key_size) + segment.head * op.key_size
             value = row_of(values, row, op.kv_heads * op.value_size) + segment.head * op.value_size
-            stored_key = segment.keys(slot) + slot % PAGE_TOKENS
-            stored_value = segment.values(slot) + slot % PAGE_TOKENS * layout.value_stride
-            for column, lanes in vectors(op.key_size):
-                halves = to_half(key.vector(column, lanes))
-                for lane in range(lanes):
-                    (stored_key + column * PAGE_TOKENS)[lane * PAGE_TOKENS] = halves.lane(lane)
-            for column, lanes in vectors(op.value_size):
-                stored_value[column] = to_half(value.vector(column, lanes))
+            key_page, value_page, place = segment.keys(slot), segment.values(slot), slot % PAGE_TOKENS
+            for offset, units in layout.keys.encode(key, op.key_size):
+                stored = interleaved(key_page, offset, units.type * 1) + place
+                for lane in range(units.type.lanes):
+                    stored[lane * PAGE_TOKENS] = units.lane(lane) if units.type.lanes > 1 else units
+            for offset, units in layout.values.encode(value, op.value_size):
+                (value_page + place * layout.values.row_bytes(op.value_size) + offset).view(units.type * 1)[
+                    0
+                ] = units
 
     return kernel

@@ -16,18 +16,36 @@ from puna.jit.values import Index, Value, as_index
 from puna.kernels.byte_product import SCRATCH_BYTES
 from puna.kernels.experts import RUN_ROWS, Grouping
 from puna.kernels.formula import Formula, Row, RowScope
-from puna.kernels.panels import PANEL_ROWS, panel_bytes, panel_count
-from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
+from puna.kernels.panels import PANEL_ROWS, pack_panel, panel_bytes, panel_count
+from puna.kernels.tasks import LINE_BYTES, Task, TaskKernel, rounded_up, row_of, task_kernel
+
+RESULT_BYTES = 4 * RUN_ROWS * PANEL_ROWS
 
 
 @dataclass(frozen=True)
 class Product:
-    """Its three operands are the address of the code for one panel, the panels, and the input rows."""
+    """Its three operands are the address of the code for one panel, the weights, and the input rows."""
 
     format: BlockFormat
     columns: int
     row_bytes: int
     shared_by: int = 1  # Output rows to an input row: more than one where a token enters its experts.
+    packed: bool = True  # Otherwise the weights are the file's own, and each panel is packed for its use.
+
+    @property
+    def blocks(self) -> int:
+        return self.columns // self.format.columns
+
+    @property
+    def panel_bytes(self) -> int:
+        return panel_bytes(self.format, self.columns)
+
+    def panel(self, weights: Pointer, width: int, expert: Value, number: Value, spare: Pointer) -> Pointer:
+        if self.packed:
+            return weights + (expert * panel_count(width) + number) * self.panel_bytes
+        matrix = weights + expert * (width * self.format.row_bytes(self.columns))
+        pack_panel(self.format, matrix, width, self.blocks, number, spare)
+        return spare
 
 
 @cache
@@ -35,12 +53,13 @@ def matmul(
     products: tuple[Product, ...], formula: Formula, width: int, grouping: Grouping | None
 ) -> TaskKernel:
     """`rows` is the count of rows, or for experts what `group_by_expert` wrote."""
-    panels, tile_bytes = panel_count(width), 4 * RUN_ROWS * PANEL_ROWS
     name = " and ".join(f"{each.format.name} {width}x{each.columns}" for each in products)
+    addresses_at = SCRATCH_BYTES + len(products) * RESULT_BYTES
+    spare_at = addresses_at + rounded_up(8 * RUN_ROWS, LINE_BYTES)
 
-    @task_kernel(name, SCRATCH_BYTES + len(products) * tile_bytes + 8 * RUN_ROWS)
+    @task_kernel(name, spare_at + max(0 if each.packed else each.panel_bytes for each in products))
     def kernel(task: Task, out: Floats, rows: Longs) -> None:
-        run, panel = task.index // panels, task.index % panels
+        run, panel = task.index // panel_count(width), task.index % panel_count(width)
         if grouping is None:
             expert, first, count = as_index(0), run * RUN_ROWS, minimum(rows[0] - run * RUN_ROWS, RUN_ROWS)
         else:
@@ -49,17 +68,16 @@ def matmul(
         def row_number(place: Value) -> Value:
             return first + place if grouping is None else grouping.order(rows)[first + place]
 
-        results = [(task.scratch + (SCRATCH_BYTES + n * tile_bytes)).view(f32) for n in range(len(products))]
-        addresses = (task.scratch + (SCRATCH_BYTES + len(products) * tile_bytes)).view(i64)
+        results = [
+            (task.scratch + (SCRATCH_BYTES + n * RESULT_BYTES)).view(f32) for n in range(len(products))
+        ]
+        addresses = (task.scratch + addresses_at).view(i64)
         for n, product in enumerate(products):
             multiply, weights, inputs = (Pointer.at(task.operands[3 * n + field]) for field in range(3))
             for place in loop(count):
-                addresses[place] = (
-                    inputs + row_number(place) // product.shared_by * product.row_bytes
-                ).address
-            weights += (expert * panels + panel) * panel_bytes(product.format, product.columns)
-            blocks = product.columns // product.format.columns
-            multiply.call(weights, blocks, addresses, count, results[n], task.scratch)
+                addresses[place] = inputs.address + row_number(place) // product.shared_by * product.row_bytes
+            packed = product.panel(weights, width, expert, panel, task.scratch + spare_at)
+            multiply.call(packed, product.blocks, addresses, count, results[n], task.scratch)
 
         start = panel * PANEL_ROWS
         for place in loop(count):

@@ -64,23 +64,31 @@ class FileBlock:
         return (self.start + offset).view(unit_of(size))[index].splat()
 
 
+def pack_panel(
+    format: BlockFormat, matrix: Pointer, rows: Index, blocks: Index, panel: Value, packed: Pointer
+) -> None:
+    """From a matrix as the file has it. A short last panel repeats the last row."""
+    for block in loop(blocks):
+        destination = packed + block * (PANEL_ROWS * format.size)
+        for lane in loop(PANEL_ROWS):
+            origin = matrix + (minimum(panel * PANEL_ROWS + lane, rows - 1) * blocks + block) * format.size
+            for field, size in format.fields:
+                offset, unit = format.locate(field)[0], unit_of(size)
+                words = (destination + PANEL_ROWS * offset).view(unit) + lane
+                for index in range(size // unit.size):
+                    words[index * PANEL_ROWS] = (origin + offset).view(unit)[index]
+
+
 @cache
 def repack(format: BlockFormat) -> TaskKernel:
-    """A task for each panel of a stack of matrices. A short last panel repeats its last row."""
+    """A task for each panel of a stack of matrices."""
 
     @task_kernel("repack")
     def kernel(task: Task, source: Bytes, packed: Bytes, rows: Int, blocks: Int) -> None:
-        panels = (rows + (PANEL_ROWS - 1)) // PANEL_ROWS
-        matrix, first_row = task.index // panels, task.index % panels * PANEL_ROWS
-        for block in loop(blocks):
-            destination = packed + (task.index * blocks + block) * (PANEL_ROWS * format.size)
-            for lane in loop(PANEL_ROWS):
-                row = matrix * rows + minimum(first_row + lane, rows - 1)
-                origin = source + (row * blocks + block) * format.size
-                for field, size in format.fields:
-                    offset, unit = format.locate(field)[0], unit_of(size)
-                    words = (destination + PANEL_ROWS * offset).view(unit) + lane
-                    for index in range(size // unit.size):
-                        words[index * PANEL_ROWS] = (origin + offset).view(unit)[index]
+        panels, row_bytes = (rows + (PANEL_ROWS - 1)) // PANEL_ROWS, blocks * format.size
+        matrix = source + task.index // panels * rows * row_bytes
+        pack_panel(
+            format, matrix, rows, blocks, task.index % panels, packed + task.index * PANEL_ROWS * row_bytes
+        )
 
     return kernel

@@ -55,3 +55,9 @@ def row_stride(width: int) -> int:
 
 def row_of(tensor: Pointer, row: Index, width: int) -> Pointer:
     return tensor + row * row_stride(width)
+
+
+def prefetch_share(start: Pointer, size: int, share: Index, shares: int, level: int = 2) -> None:
+    """Fetch one share of `size` bytes. Spread over the arithmetic, the fetches hide behind it."""
+    for offset in range(0, size // shares, LINE_BYTES):
+        (start + share * (size // shares)).prefetch(offset, level=level)

@@ -2,42 +2,61 @@
 
 import hashlib
 import secrets
+from ctypes import addressof, c_double, c_float, c_int32
 
 import numpy as np
+from numpy.typing import NDArray
 
+from puna.errors import ModelFileError
+from puna.jit.compiler import native
+from puna.jit.isa import InstructionSet
+from puna.jit.types import LANES
+from puna.kernels.logits import FEW, NOT_FINITE, Setting, draw
 from puna.options import GenerationOptions
-from puna.sampling.logits import LogitMath, Logits
+from puna.sampling.logits import DAMAGED, Logits
 
 
-def uniform(seed: int, choice: int, output: int, purpose: str) -> float:
+def uniform(seed: int, choice: int, output: int, purpose: bytes) -> float:
     """A draw from [0, 1). It has no state, so nothing that runs beside or before it can change it."""
-    digest = hashlib.blake2b(f"{seed} {choice} {output} {purpose}".encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(b"%d %d %d %s" % (seed, choice, output, purpose), digest_size=8).digest()
     return (int.from_bytes(digest, "little") >> 11) / 2**53
 
 
 class Sampler:
-    def __init__(self, options: GenerationOptions, math: LogitMath, choice: int = 0) -> None:
+    """A step empties the CPU's caches, after which each call to NumPy costs more than the whole kernel."""
+
+    def __init__(
+        self, options: GenerationOptions, vocabulary: int, isa: InstructionSet, choice: int = 0
+    ) -> None:
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
-        self._options, self._math, self._choice = options, math, choice
+        self._draw, self._choice = native(draw, isa), choice
+        top_k = min(options.top_k or vocabulary, vocabulary) if options.temperature else 1
+        self._ids, self._weights = (c_int32 * top_k)(), (c_float * (top_k + LANES))()
+        self._settings = (c_double * len(Setting))(
+            options.top_p, options.min_p, max(options.temperature, 1e-30)
+        )
+        self._arguments = (
+            vocabulary,
+            addressof(self._ids),
+            top_k,
+            addressof(self._weights),
+            addressof(self._settings),
+        )
 
     def sample(self, logits: Logits, output: int) -> int:
-        """Draw token number `output` of the reply."""
-        options = self._options
-        if options.temperature == 0:
-            return int(self._math.highest(logits, 1)[0])
-        ids = self._math.highest(logits, options.top_k or len(logits))
-        ranked = logits[ids]
-        kept = self._survivors(self._math.weights(ranked, ranked[0]))
-        totals = self._math.weights(ranked[:kept], ranked[0], options.temperature).cumsum(dtype=np.float64)
-        draw = uniform(self.seed, self._choice, output, "token") * totals[-1]
-        return int(ids[min(totals.searchsorted(draw, side="right"), kept - 1)])
+        """Draw token number `output` of the reply, from a contiguous row of the vocabulary's length."""
+        if len(self._ids) > FEW:
+            np.asarray(self._ids)[:] = _ranked(logits)[: len(self._ids)]
+        self._settings[Setting.UNIFORM] = uniform(self.seed, self._choice, output, b"token")
+        self._draw(addressof(c_float.from_buffer(logits.data)), *self._arguments)
+        token: int = self._ids[0]
+        if token == NOT_FINITE:
+            raise ModelFileError(DAMAGED)
+        return token
 
-    def _survivors(self, weights: Logits) -> int:
-        """How many of the ranked candidates pass top-p and min-p."""
-        totals = weights.cumsum(dtype=np.float64)
-        by_top_p = (
-            len(weights)
-            if self._options.top_p == 1
-            else totals.searchsorted(self._options.top_p * totals[-1]) + 1
-        )
-        return int(min(by_top_p, np.count_nonzero(weights >= self._options.min_p)))
+
+def _ranked(logits: Logits) -> NDArray[np.int64]:
+    """All ids, best first. The keys are unique, so NumPy's fastest sort has only one answer."""
+    bits = logits.view(np.int32).astype(np.int64)
+    keys = np.where(bits < 0, bits & 0x7FFFFFFF, -bits) << 32 | np.arange(len(logits))
+    return np.sort(keys) & 0xFFFFFFFF

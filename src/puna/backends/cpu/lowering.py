@@ -6,6 +6,7 @@ arithmetic after a product joins that product's kernel, and a norm joins the rou
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,17 @@ from numpy.typing import NDArray
 from puna.backends.cpu.inputs import Inputs
 from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks
-from puna.backends.cpu.weights import PackedWeights
+from puna.backends.cpu.settings import Settings
+from puna.backends.cpu.weights import Weights
 from puna.graph import ops
 from puna.graph.tensor import Rows, Tensor
 from puna.jit.compiler import address_of
-from puna.jit.isa import InstructionSet
 from puna.kernels.attention import attend
 from puna.kernels.byte_product import Coding, byte_product
 from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert, route
 from puna.kernels.float_product import float_product
 from puna.kernels.formula import Apply, Formula, Operand
-from puna.kernels.kv_cache import CacheLayout, store_kv
+from puna.kernels.kv_cache import store_kv
 from puna.kernels.matmul import Product, matmul
 from puna.kernels.panels import panel_count
 from puna.kernels.rope import column_frequencies, compute_turns, rotate, turns_width
@@ -35,17 +36,10 @@ from puna.kernels.unpack import FLOAT_FORMATS
 
 
 class Lowering:
-    def __init__(
-        self,
-        tensors: list[Tensor],
-        weights: PackedWeights,
-        inputs: Inputs,
-        page_count: int,
-        isa: InstructionSet,
-    ) -> None:
+    def __init__(self, tensors: list[Tensor], weights: Weights, inputs: Inputs, settings: Settings) -> None:
         self.schedule = Schedule()
         self.memory: list[NDArray[Any]] = []  # What the calls point to, which must live as long as they do.
-        self._weights, self._inputs, self._page_count, self._isa = weights, inputs, page_count, isa
+        self._weights, self._inputs, self._settings = weights, inputs, settings
         self._buffers: dict[Hashable, Buffer] = {}
         readers = defaultdict(list)
         for tensor in tensors:
@@ -129,17 +123,14 @@ class Lowering:
         fused: list[Tensor] = []
         formula = self._formula(tensor, operands, fused)
         products, arguments = zip(*map(self._product, fused), strict=True)
-        rows: Argument = self._inputs.count_address(tensor.rows.kind)
-        grouping, grain = None, RUN_ROWS
+        grouping, panels = None, panel_count(tensor.width)
+        rows: Argument = self._inputs.count(tensor.rows.kind)
+        tasks = Tasks(rows, panels, RUN_ROWS, self._most(tensor.rows))
         if tensor.rows.routing is not None:
-            (grouping, rows), grain = self._group(tensor.rows.routing), 1
-        kernel, tasks = (
-            matmul(products, formula, tensor.width, grouping),
-            Tasks(rows, panel_count(tensor.width), grain),
-        )
-        return self.schedule.add(
-            kernel, tasks, out, rows, *(word for each in arguments for word in each), *operands
-        )
+            grouping, rows = self._group(tensor.rows.routing)
+            tasks = Tasks(rows, panels, most=grouping.max_runs)
+        kernel = matmul(products, formula, tensor.width, grouping)
+        return self.schedule.add(kernel, tasks, out, rows, *chain(*arguments), *operands)
 
     def _product(self, tensor: Tensor) -> tuple[Product, list[Argument]]:
         assert isinstance(tensor.op, ops.MatMul)
@@ -147,18 +138,18 @@ class Lowering:
         if format.name in FLOAT_FORMATS:
             code, rows, row_bytes = float_product(format), self.floats(x), 4 * row_stride(x.width)
         else:
-            coding = Coding.of(format, self._isa)
+            coding = Coding.of(format, self._settings.isa)
             code, row_bytes = byte_product(coding), coding.rounding.row_bytes(x.width)
             size = self._most(x.rows) * row_bytes
             rows = self._once((x, coding.rounding), lambda: self._rows(x, Buffer(size), coding.rounding))
         shared_by = tensor.rows.repeat // x.rows.repeat
-        product = Product(format, x.width, row_bytes, shared_by)
-        return product, [address_of(code, self._isa), self._weights.addresses[weight], rows]
+        product = Product(format, x.width, row_bytes, shared_by, weight in self._weights.packed)
+        return product, [address_of(code, self._settings.isa), self._weights.address(weight), rows]
 
     def _group(self, routing: Tensor) -> tuple[Grouping, Buffer]:
         assert isinstance(routing.op, ops.Route)
         grouping = Grouping(routing.op, self._most(routing.rows))
-        arguments = self.floats(routing), self._inputs.count_address(routing.rows.kind)
+        arguments = self.floats(routing), self._inputs.count(routing.rows.kind)
         return grouping, self._once(
             (routing, grouping),
             lambda: self.schedule.add(group_by_expert(grouping), Tasks(), Buffer(grouping.size), *arguments),
@@ -173,10 +164,13 @@ class Lowering:
     def _attention(
         self, op: ops.Attention, out: Buffer, queries: Buffer, keys: Buffer, values: Buffer
     ) -> Buffer:
-        layout, count = CacheLayout(op), self._inputs.count_address("segments")
-        self.memory.append(pages := allocate(layout.size(self._page_count)))
+        layout, count = self._settings.cache_types.layout(op), self._inputs.count("segments")
+        self.memory.append(pages := allocate(layout.size(self._settings.page_count)))
         cache = Buffer(pages.size, lasting=True, address=pages.ctypes.data)
-        tasks, segments = Tasks(count, op.kv_heads), (count, self._inputs.segments, self._inputs.pages)
+        tasks, segments = (
+            Tasks(count, op.kv_heads, most=self._inputs.max_tokens),
+            (count, self._inputs.segments, self._inputs.pages),
+        )
         self.schedule.add(store_kv(layout), tasks, cache, keys, values, *segments)
         return self.schedule.add(attend(layout), tasks, out, queries, cache, *segments)
 
@@ -186,7 +180,7 @@ class Lowering:
         return row
 
     def _each(self, rows: Rows) -> Tasks:
-        return Tasks(self._inputs.count_address(rows.kind), rows.repeat)
+        return Tasks(self._inputs.count(rows.kind), rows.repeat, most=self._most(Rows(rows.kind)))
 
     def _most(self, rows: Rows) -> int:
         return rows.repeat * (self._inputs.max_tokens if rows.kind == "tokens" else self._inputs.max_outputs)

@@ -1,5 +1,6 @@
 """The cores and memory that this process may use."""
 
+import ctypes
 import math
 import mmap
 import os
@@ -63,6 +64,17 @@ def allocate(size: int) -> NDArray[np.uint8]:
             memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
     return whole[-whole.ctypes.data % alignment :][:size]
+
+
+def lock(memory: NDArray[np.uint8]) -> None:
+    """Keep it in RAM until it is dropped."""
+    extent = ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(memory.size)
+    if sys.platform == "win32":
+        locked = ctypes.windll.kernel32.VirtualLock(*extent)
+    else:
+        locked = ctypes.CDLL(None).mlock(*extent) == 0
+    if not locked:
+        raise OutOfMemoryError("the system refuses to lock the weights in memory; see `ulimit -l`")
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

@@ -59,8 +59,8 @@ class Program:
                 )
                 index, arguments = index + 1, arguments + 8 * len(call.arguments)
 
-    def take_profile(self) -> Counter[str]:
-        """Ticks of the CPU's clock since the last profile, by the names of a stage's kernels."""
+    def take_ticks(self) -> Counter[str]:
+        """Ticks of the CPU's clock since the last call, by the names of a stage's kernels."""
         ticks, first = Counter[str](), 0
         for stage in self._stages:
             name = ", ".join(dict.fromkeys(call.kernel.name for call in stage))

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.pool import BoundCall
+from puna.backends.cpu.worker import MOST_TASKS
+from puna.errors import UnsupportedError
 from puna.kernels.tasks import TaskKernel, rounded_up
 
 
@@ -32,6 +36,7 @@ class Tasks:
     count: Argument | None = None
     repeat: int = 1
     grain: int = 1
+    most: int = 1  # The largest that `n` can be.
 
 
 class Schedule:
@@ -48,26 +53,28 @@ class Schedule:
         out.written = out.last_read = stage
         self._buffers.append(out)
         self._stages[stage].append((kernel, tasks, (out, *arguments)))
+        if sum(-(-each.most // each.grain) * each.repeat for _, each, _ in self._stages[stage]) > MOST_TASKS:
+            raise UnsupportedError(f"the model's {kernel.name} is too large for batches of this size")
         return out
 
-    def share_memory(self) -> tuple[int, dict[Buffer, int]]:
-        """The bytes that the passing buffers need in all, and the offset of each."""
-        total, offsets = 0, {}
+    def place_buffers(self) -> NDArray[np.uint8]:
+        """Give each passing buffer an address in the memory that this returns."""
+        passing = sorted((each for each in self._buffers if not each.lasting), key=lambda each: each.written)
+        total = 0
         latest: list[Buffer] = []  # The last user of each stretch of memory.
-        for buffer in sorted(
-            (each for each in self._buffers if not each.lasting), key=lambda each: each.written
-        ):
-            free = next(
-                (each for each in latest if each.size == buffer.size and each.last_read < buffer.written),
-                None,
-            )
-            if free is None:
-                offsets[buffer], total = total, total + rounded_up(buffer.size, 128)
+        for buffer in passing:
+            over = [each for each in latest if each.size == buffer.size and each.last_read < buffer.written]
+            if over:
+                buffer.address = over[0].address
+                latest.remove(over[0])
             else:
-                offsets[buffer] = offsets[free]
-                latest.remove(free)
+                buffer.address, total = total, total + rounded_up(buffer.size, 128)
             latest.append(buffer)
-        return total, offsets
+        memory = allocate(total)
+        start = memory.ctypes.data
+        for buffer in passing:
+            buffer.address += start
+        return memory
 
     def bind(self) -> list[list[BoundCall]]:
         """The stages, once every buffer has its address."""

@@ -1,15 +1,15 @@
-"""A graph's matrices, repacked into panels."""
+"""A graph's matrices, repacked into panels as far as memory allows."""
 
 import math
 from collections.abc import Iterable
 
-from puna.backends.cpu.machine import allocate
+from puna.backends.cpu.machine import allocate, lock
 from puna.backends.cpu.pool import BoundCall, Pool, Program
+from puna.backends.cpu.settings import Settings
 from puna.errors import UnsupportedError
 from puna.formats.tensor import StoredTensor
 from puna.graph import ops
 from puna.graph.tensor import Tensor
-from puna.jit.isa import InstructionSet
 from puna.kernels.panels import panel_bytes, panel_count, repack
 from puna.kernels.tasks import LINE_BYTES, rounded_up
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
@@ -24,7 +24,7 @@ def check_types(tensors: Iterable[Tensor]) -> None:
                 stored.format.name not in known
             ):
                 raise UnsupportedError(
-                    f"tensor {stored.name} has type {stored.format.name}; Puna runs {', '.join(known)}"
+                    f"tensor {stored.name} has type {stored.format.name}, which Puna does not run"
                 )
 
 
@@ -40,24 +40,45 @@ def packed_bytes(matrix: StoredTensor) -> int:
     return rounded_up(_panels(matrix) * panel_bytes(matrix.format, matrix.shape[-1]), LINE_BYTES)
 
 
-class PackedWeights:
-    """Matrices lie in the order of their use, so that fetching ahead runs on into the next one."""
+class Weights:
+    """Packed matrices lie in the order of their use, so that fetching ahead runs on into the next one."""
 
-    def __init__(self, matrices: list[StoredTensor]) -> None:
-        self._memory = allocate(sum(map(packed_bytes, matrices)))
-        self.addresses: dict[StoredTensor, int] = {}
-        address = self._memory.ctypes.data
-        for matrix in matrices:
-            self.addresses[matrix] = address
-            address += packed_bytes(matrix)
+    def __init__(self, tensors: list[Tensor], settings: Settings) -> None:
+        self._settings, self._matrices = settings, matrices_of(tensors)
+        self.tables = {tensor.op.table for tensor in tensors if isinstance(tensor.op, ops.Embed)}
+        self.packed: dict[StoredTensor, int] = {}  # The offset of each.
+        size = 0
+        # Experts come last, since a token reads only a few of them.
+        for matrix in sorted(self._matrices, key=lambda matrix: len(matrix.shape)):
+            if size + packed_bytes(matrix) <= settings.weight_budget:
+                self.packed[matrix], size = size, size + packed_bytes(matrix)
+        self._memory = allocate(size)
 
-    def load(self, pool: Pool, isa: InstructionSet, report: Reporter) -> None:
-        done, total = 0, sum(matrix.data.size for matrix in self.addresses)
-        for matrix, address in self.addresses.items():
+    def address(self, matrix: StoredTensor) -> int:
+        return int(
+            self._memory.ctypes.data + self.packed[matrix]
+            if matrix in self.packed
+            else matrix.data.ctypes.data
+        )
+
+    def load(self, pool: Pool, report: Reporter) -> None:
+        done, total = 0, sum(matrix.data.size for matrix in self.packed)
+        for matrix in self.packed:
             report(Progress("load", done, total))
             rows, columns = matrix.shape[-2:]
-            arguments = [matrix.data.ctypes.data, address, rows, columns // matrix.format.columns]
-            pool.run(Program([[BoundCall(repack(matrix.format), arguments, _panels(matrix))]], isa))
-            matrix.release()
+            arguments = [
+                matrix.data.ctypes.data,
+                self.address(matrix),
+                rows,
+                columns // matrix.format.columns,
+            ]
+            pool.run(
+                Program([[BoundCall(repack(matrix.format), arguments, _panels(matrix))]], self._settings.isa)
+            )
+            matrix.release(needed_again=matrix in self.tables)
             done += matrix.data.size
+        if self._settings.locks_weights:
+            read_in_place = self.tables | {each for each in self._matrices if each not in self.packed}
+            for memory in [self._memory, *(each.data for each in read_in_place)]:
+                lock(memory)
         report(Progress("load", total, total))

@@ -1,0 +1,33 @@
+"""The choices that a plan is built with."""
+
+import math
+from dataclasses import dataclass
+
+from puna.errors import InputError
+from puna.graph import ops
+from puna.jit.isa import InstructionSet
+from puna.kernels.kv_cache import CacheLayout
+from puna.kernels.kv_types import CACHE_TYPES
+
+
+@dataclass(frozen=True)
+class CacheTypes:
+    keys: str = "f16"
+    values: str = "f16"
+
+    def layout(self, op: ops.Attention) -> CacheLayout:
+        for name, size in [(self.keys, op.key_size), (self.values, op.value_size)]:
+            if name != "f16" and size % 32:
+                raise InputError(f"a {name} cache needs heads whose size is a multiple of 32, not {size}")
+        return CacheLayout(op, CACHE_TYPES[self.keys], CACHE_TYPES[self.values])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    isa: InstructionSet
+    threads: int
+    max_tokens: int
+    page_count: int
+    cache_types: CacheTypes = CacheTypes()
+    weight_budget: float = math.inf  # Bytes for packed matrices. The others run from the file.
+    locks_weights: bool = False

@@ -1,0 +1,131 @@
+"""Times a model's prefill and decode, through the engine and with sampling."""
+
+import math
+import random
+import time
+from collections.abc import Iterator, Sequence
+from ctypes import addressof, c_int64
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from puna.api import loading
+from puna.backends.cpu.plan import memory_needs
+from puna.engine.generation import Generation
+from puna.engine.stats import Stats
+from puna.errors import InputError
+from puna.graph import ops
+from puna.graph.batch import PAGE_TOKENS
+from puna.graph.tensor import in_order
+from puna.jit.compiler import native
+from puna.kernels.probes import read_clock
+from puna.models import build_network
+from puna.options import GenerationOptions, LoadOptions
+from puna.progress import Reporter
+from puna.sampling.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Each phase is timed after each depth of context, for each count of sequences at once."""
+
+    prompt_tokens: int
+    reply_tokens: int
+    depths: Sequence[int]
+    sequences: Sequence[int]
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Totals over the sequences. Bytes are of weights and cache, and operations of matrix products."""
+
+    phase: str
+    depth: int
+    sequences: int
+    tokens_per_second: float
+    bytes_per_second: float
+    operations_per_second: float
+    profile: dict[str, float]  # The share of the time that goes to each stage of kernels, and to Python.
+
+
+class Bench:
+    def __init__(self, path: Path, options: LoadOptions, workload: Workload, report: Reporter) -> None:
+        context = max(workload.depths) + max(workload.prompt_tokens, workload.reply_tokens) + 2
+        cache_size = max(workload.sequences) * (context + PAGE_TOKENS)
+        options = replace(
+            options, context=options.context or context, cache_size=options.cache_size or cache_size
+        )
+        self._network, self._workload = build_network(loading.read(path, options)), workload
+        self._stats, self._random = Stats(), random.Random(0)
+        self._runtime = loading.start(self._network, options, self._stats, report)
+        self.settings = self._runtime.plan.settings
+        self._read_clock = native(read_clock, self.settings.isa)
+        if self._runtime.context < context or self.settings.page_count * PAGE_TOKENS < cache_size:
+            raise InputError(f"this work needs a context of {context} tokens and a cache of {cache_size}")
+        if max(workload.sequences) > self._runtime.plan.max_outputs:
+            raise InputError(f"a step decodes at most {self._runtime.plan.max_outputs} sequences")
+
+    def run(self) -> Iterator[Timing]:
+        workload = self._workload
+        for depth in workload.depths:
+            for count in workload.sequences:
+                # Whole pages, so that the cache serves all of each context and only new tokens are timed.
+                contexts = [self._tokens(depth // PAGE_TOKENS * PAGE_TOKENS) for _ in range(count)]
+                self._finish(self._start(contexts, 1, 1))
+                for phase, tokens in [("prefill", workload.prompt_tokens), ("decode", workload.reply_tokens)]:
+                    if tokens:
+                        yield self._time(phase, contexts, tokens)
+
+    def _time(self, phase: str, contexts: list[list[int]], tokens: int) -> Timing:
+        plan, stats, seconds = self._runtime.plan, self._stats, []
+        plan.take_ticks()
+        first_step, first_tick = stats.steps, self._tick()
+        for _ in range(self._workload.repeats):
+            requests = self._start(contexts, *((tokens, 1) if phase == "prefill" else (1, tokens)))
+            began = time.perf_counter()
+            self._finish(requests)
+            seconds.append(time.perf_counter() - began)
+        elapsed = self._tick() - first_tick
+        profile = {name: spent / elapsed for name, spent in plan.take_ticks().items()}
+        profile["Python"] = 1 - sum(profile.values())
+        depth, total, taken = len(contexts[0]), tokens * len(contexts), median(seconds)
+        steps = (stats.steps - first_step) / len(seconds)
+        weights, operations = self._step_cost(total / steps, len(contexts) if phase == "decode" else 0)
+        # Each step of a sequence reads all of that sequence's cache.
+        passes = total if phase == "decode" else max(steps, len(contexts))
+        token_bytes = memory_needs(self._network.logits, self.settings.cache_types)[1]
+        read = steps * weights + passes * token_bytes * (depth + tokens / 2)
+        return Timing(
+            phase, depth, len(contexts), total / taken, read / taken, steps * operations / taken, profile
+        )
+
+    def _step_cost(self, tokens: float, outputs: float) -> tuple[float, float]:
+        """The bytes of weights that a step reads, if experts are chosen at random, and its operations."""
+        read = operations = 0.0
+        for tensor in in_order(self._network.logits):
+            if isinstance(tensor.op, ops.MatMul):
+                weight, rows = tensor.op.weight, tokens if tensor.rows.kind == "tokens" else outputs
+                used = tensor.rows.repeat / math.prod(weight.shape[:-2])
+                read += weight.data.size * (1 - (1 - used) ** max(rows, 1))
+                operations += 2 * math.prod(weight.shape) * used * rows
+        return read, operations
+
+    def _tick(self) -> int:
+        self._read_clock(addressof(now := c_int64()))
+        return now.value
+
+    def _tokens(self, count: int) -> list[int]:
+        return self._random.choices(range(self._network.logits.width), k=count)
+
+    def _start(self, contexts: list[list[int]], prompt: int, reply: int) -> list[Generation]:
+        requests = []
+        for context in contexts:
+            sampler = Sampler(GenerationOptions(seed=0), self._network.logits.width, self.settings.isa)
+            requests.append(Generation(context + self._tokens(prompt), reply, sampler, frozenset(), None))
+            self._runtime.engine.submit(requests[-1])
+        return requests
+
+    def _finish(self, requests: list[Generation]) -> None:
+        for request in requests:
+            self._runtime.engine.finish(request)
