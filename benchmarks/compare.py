@@ -14,7 +14,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.engines import LlamaEngine, PunaEngine, Work
-from benchmarks.files import model_file
+from benchmarks.files import RANDOM, model_file
+from tests.tiny_models import TOKENS
 
 WORK = {
     "q4_k_m": Work("SmolLM2-1.7B", "Q4_K_M"),
@@ -25,6 +26,8 @@ WORK = {
     "moe": Work("Granite-1B-MoE", "Q4_K_M"),
     "small": Work("SmolLM2-135M", "Q8_0"),
 }
+FORMATS = "Q4_1 Q5_1 Q2_K Q3_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_XXS IQ2_XS IQ2_S IQ1_S IQ1_M MXFP4 TQ1_0 TQ2_0"
+WORK |= {name.lower(): Work(RANDOM, name, vocabulary=len(TOKENS)) for name in FORMATS.split()}
 ENGINES = {"puna": (PunaEngine,), "repacked": (LlamaEngine, True), "plain": (LlamaEngine, False)}
 
 _engine = None
@@ -37,7 +40,7 @@ def _load(name, path, work, threads):
 
 
 def _turn(phase, seed):
-    time.sleep(0.3)  # The last engine's threads may still be spinning.
+    time.sleep(0.1)  # The last engine's threads may still be spinning.
     return getattr(_engine, phase)(seed)
 
 
@@ -49,14 +52,15 @@ def measure(work, threads, rounds):
         for name, process in processes.items():
             process.submit(_load, name, path, work, threads).result()
         for phase in ["decode"] if work.sequences > 1 else ["prefill", "decode"]:
-            turns = [
-                {name: process.submit(_turn, phase, seed).result() for name, process in processes.items()}
-                for seed in range(1, rounds + 2)
-            ][1:]  # The first round warms up.
-            speeds = {name: median(turn[name] for turn in turns) for name in ENGINES}
-            peer = max(["repacked", "plain"], key=speeds.get)
-            ratio = median(turn["puna"] / turn[peer] for turn in turns)
-            figures[phase] = {"puna": speeds["puna"], "peer": speeds[peer], "ratio": ratio}
+            speeds = {name: [] for name in ENGINES}
+            for seed in range(1, rounds * (1 if phase == "prefill" else 2) + 1):
+                for name, taken in speeds.items():
+                    taken.append(processes[name].submit(_turn, phase, seed).result())
+                other, peer = sorted(["repacked", "plain"], key=lambda name: median(speeds.get(name, [0])))
+                if other in speeds and max(speeds[other]) < min(speeds[peer]) / 1.3:
+                    del speeds[other]  # It is plainly the slower setting.
+            ratio = median(ours / theirs for ours, theirs in zip(speeds["puna"], speeds[peer], strict=True))
+            figures[phase] = {"puna": median(speeds["puna"]), "peer": median(speeds[peer]), "ratio": ratio}
     return figures
 
 
@@ -71,7 +75,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(WORK), help=f"any of {', '.join(WORK)}")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3, help="of prefill; decode gets twice as many")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     arguments, results = parser.parse_args(), {}
     print("| Work | Prefill: Puna | llama.cpp | ratio | Decode: Puna | llama.cpp | ratio |")

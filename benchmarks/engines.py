@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PROMPT_TOKENS, SHORT_PROMPT_TOKENS, REPLY_TOKENS = 512, 8, 48
+PROMPT_TOKENS, SHORT_PROMPT_TOKENS, REPLY_TOKENS, WARM_UP_TOKENS = 512, 8, 32, 64
 
 
 @dataclass(frozen=True)
@@ -14,14 +14,14 @@ class Work:
     file_type: str
     depth: int = 0  # Tokens of context before those that are timed.
     sequences: int = 1
+    vocabulary: int = 49152
 
     @property
     def context(self):
         return self.depth + PROMPT_TOKENS + 64
 
-
-def random_tokens(seed, count):
-    return np.random.default_rng(seed).integers(1000, 40000, count).tolist()
+    def tokens(self, seed, count):
+        return np.random.default_rng(seed).integers(0, self.vocabulary, count).tolist()
 
 
 class PunaEngine:
@@ -33,18 +33,18 @@ class PunaEngine:
         self.model = puna.Model(
             path, threads=threads, context=work.context, cache_size=cache_size, overrides=overrides
         )
-        self.work, self.prefix = work, random_tokens(0, work.depth)
-        self.model.generate([*self.prefix, 0], max_tokens=1)
+        self.work, self.prefix = work, work.tokens(0, work.depth)
+        self.model.generate(self.prefix + work.tokens(0, WARM_UP_TOKENS), max_tokens=4)
 
     def prefill(self, seed):
-        prompt, began = self.prefix + random_tokens(seed, PROMPT_TOKENS), time.perf_counter()
+        prompt, began = self.prefix + self.work.tokens(seed, PROMPT_TOKENS), time.perf_counter()
         reply = self.model.generate(prompt, max_tokens=1)
         assert reply.usage.cached_tokens == self.work.depth
         return PROMPT_TOKENS / (time.perf_counter() - began)
 
     def decode(self, seed):
         prompts = [
-            self.prefix + random_tokens([seed, n], SHORT_PROMPT_TOKENS) for n in range(self.work.sequences)
+            self.prefix + self.work.tokens([seed, n], SHORT_PROMPT_TOKENS) for n in range(self.work.sequences)
         ]
         replies = self.model.generate_many(prompts, max_tokens=REPLY_TOKENS + 1)
         return len(replies) * REPLY_TOKENS / max(reply.usage.generation_seconds for reply in replies)
@@ -58,9 +58,9 @@ class LlamaEngine:
             path, context=work.context, threads=threads, sequences=work.sequences, repack=repack
         )
         self.work = work
-        self.llama.decode(
-            [(token, place, 0, False) for place, token in enumerate(random_tokens(0, work.depth))]
-        )
+        if work.depth:  # Reading it takes llama.cpp minutes, so that is done once for both settings.
+            self.llama.read_or_restore(work.tokens(0, work.depth), path.with_suffix(f".{work.depth}.state"))
+        self._read([work.tokens(0, WARM_UP_TOKENS)])
 
     def _read(self, prompts):
         self.llama.forget(self.work.depth)
@@ -74,13 +74,13 @@ class LlamaEngine:
         ]
 
     def prefill(self, seed):
-        prompt, began = random_tokens(seed, PROMPT_TOKENS), time.perf_counter()
+        prompt, began = self.work.tokens(seed, PROMPT_TOKENS), time.perf_counter()
         self._read([prompt])
         return PROMPT_TOKENS / (time.perf_counter() - began)
 
     def decode(self, seed):
         tokens = self._read(
-            [random_tokens([seed, n], SHORT_PROMPT_TOKENS) for n in range(self.work.sequences)]
+            [self.work.tokens([seed, n], SHORT_PROMPT_TOKENS) for n in range(self.work.sequences)]
         )
         first, began = self.work.depth + SHORT_PROMPT_TOKENS, time.perf_counter()
         for position in range(first, first + REPLY_TOKENS):

@@ -1,16 +1,20 @@
-"""The real models' files: converted by Puna, quantized by llama.cpp, and kept for the next run."""
+"""The models' files: converted by Puna, quantized by llama.cpp, and kept for the next run."""
 
 import os
 from pathlib import Path
 
 from puna.hub import convert_to
 from puna.paths import cache_folder, written_whole
+from tests.tiny_models import write_tiny_model
 
 REPOSITORIES = {
     "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "SmolLM2-1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "Granite-1B-MoE": "ibm-granite/granite-3.1-1b-a400m-instruct",
 }
+# Four of SmolLM2-1.7B's layers with random bits, for formats that llama.cpp would take hours to quantize to.
+RANDOM = "Random-270M"
+RANDOM_SHAPE = {"width": 2048, "hidden": 8192, "heads": 32, "kv_heads": 32, "layers": 4, "context": 8192}
 FOLDER = Path(os.environ.get("PUNA_BENCHMARK_FILES") or cache_folder() / "benchmarks")
 
 
@@ -18,7 +22,10 @@ def model_file(model, file_type):
     path = FOLDER / f"{model}-{file_type}.gguf"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        if file_type == "F16":
+        if model == RANDOM:
+            with written_whole(path) as partial:
+                write_tiny_model(partial, format=file_type, **RANDOM_SHAPE)
+        elif file_type == "F16":
             convert_to(REPOSITORIES[model], path, "f16")
         else:
             from benchmarks.llama import quantize  # Not at the top, so that Puna's process never loads it.

@@ -52,6 +52,14 @@ class Llama:
             if c.llama_decode(self.context, batch):
                 raise RuntimeError("llama.cpp failed to decode")
 
+    def read_or_restore(self, tokens, state):
+        ids, count = (c.llama_token * len(tokens))(*tokens), ctypes.c_size_t()
+        if not c.llama_state_seq_load_file(
+            self.context, os.fsencode(state), 0, ids, len(ids), ctypes.byref(count)
+        ):
+            self.decode([(token, position, 0, False) for position, token in enumerate(tokens)])
+            c.llama_state_seq_save_file(self.context, os.fsencode(state), 0, ids, len(ids))
+
     def sample(self, row):
         return c.llama_sampler_sample(self.sampler, self.context, row)
 

@@ -40,4 +40,5 @@ def random_tensor(rng, format, shape, *, spread=1.0, fill=None, name="tensor"):
                 blocks[:, offset : offset + 2] = scales.astype(np.float16).view(np.uint8)
         return StoredTensor(name, record, tuple(shape), blocks.ravel())
 
-    return with_scales(spread / (with_scales(1.0).to_floats().std() or 1.0))
+    sample = gguf.dequantize(with_scales(1.0).data[: 256 * record.size], gguf.GGMLQuantizationType[format])
+    return with_scales(spread / (sample.std() or 1.0))

@@ -181,7 +181,7 @@ def test_progress_can_cancel_loading(path):
     assert [each.done for each in seen] == sorted({each.done for each in seen})
     assert (seen[-1].stage, seen[-1].done) == ("load", seen[-1].total)
     with pytest.raises(puna.CancelledError):
-        puna.Model(path, threads=2, progress=lambda progress: progress.done == 0)
+        puna.Model(path, threads=2, progress=lambda progress: False)
     assert workers() <= before
 
 

@@ -37,7 +37,9 @@ class Pointer:
     def __add__(self, offset: Index) -> "Pointer":
         if isinstance(offset, int) and offset == 0:
             return self
-        moved = current().compute(f"getelementptr {self.element}, ptr {self.name}, {as_index(offset).typed}")
+        moved = current().compute(
+            f"getelementptr {self.element.name}, ptr {self.name}, {as_index(offset).typed}"
+        )
         return Pointer(self.element, moved)
 
     def __getitem__(self, index: Index) -> Value:

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Literal
 
 # Every instruction set computes on vectors of this many lanes, whatever its registers hold.
@@ -10,18 +11,22 @@ LANES = 16
 VECTOR_BYTES = 4 * LANES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Type:
-    """A scalar, or with more than one lane a vector: `f32 * 16`."""
+    """A scalar, or with more than one lane a vector: `f32 * 16`. Each is made once, since tracing is hot."""
 
     kind: Literal["signed", "unsigned", "float"]
     bits: int
-    lanes: int = 1
+    lanes: int
 
     def __mul__(self, lanes: int) -> "Type":
-        return Type(self.kind, self.bits, lanes)
+        return _type(self.kind, self.bits, lanes)
 
     def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def name(self) -> str:
         floats = {16: "half", 32: "float", 64: "double"}
         element = floats[self.bits] if self.kind == "float" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
@@ -46,7 +51,8 @@ class Type:
         return "0x" + struct.pack(">d", number).hex()
 
 
-i8, i16, i32, i64 = (Type("signed", bits) for bits in (8, 16, 32, 64))
-u8, u16, u32, u64 = (Type("unsigned", bits) for bits in (8, 16, 32, 64))
-f16, f32, f64 = (Type("float", bits) for bits in (16, 32, 64))
-boolean = Type("unsigned", 1)
+_type = cache(Type)
+i8, i16, i32, i64 = (_type("signed", bits, 1) for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (_type("unsigned", bits, 1) for bits in (8, 16, 32, 64))
+f16, f32, f64 = (_type("float", bits, 1) for bits in (16, 32, 64))
+boolean = _type("unsigned", 1, 1)

@@ -1,6 +1,7 @@
 """Typed scalars and vectors. An operator on them emits the instruction that computes it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Self, TypeAlias
 
 from puna.jit.function import current
@@ -15,7 +16,7 @@ def _operator(signed: str, unsigned: str = "", floating: str = "", *, swap: bool
     names = {"signed": signed, "unsigned": unsigned or signed, "float": floating}
 
     def apply(self: "Value", other: Operand) -> "Value":
-        left, right = matched(other, self) if swap else matched(self, other)
+        left, right = _matched_pair(self, other)[:: -1 if swap else 1]
         name = names[left.type.kind]
         result = boolean * left.type.lanes if "cmp" in name else left.type
         return Value(result, current().compute(f"{name} {left.typed}, {right.name}"))
@@ -36,7 +37,7 @@ class Value:
 
     @property
     def typed(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{self.type.name} {self.name}"
 
     __add__ = __radd__ = _operator("add", floating="fadd")
     __mul__ = __rmul__ = _operator("mul", floating="fmul")
@@ -148,6 +149,11 @@ def zeros(element: Type = f32) -> Value:
 
 def table(numbers: Iterable[float], element: Type) -> Value:
     """A constant vector with these lanes."""
+    return _table(tuple(numbers), element)
+
+
+@cache
+def _table(numbers: tuple[float, ...], element: Type) -> Value:
     lanes = [f"{element} {element.literal(number)}" for number in numbers]
     return Value(element * len(lanes), f"<{', '.join(lanes)}>")
 
@@ -164,6 +170,12 @@ def matched(*operands: Operand) -> list[Value]:
     if any(each.type != common for each in values):
         raise TypeError(f"mixed types: {[each.type for each in values]}")
     return values
+
+
+def _matched_pair(value: Value, other: Operand) -> Sequence[Value]:
+    if not isinstance(other, Value):
+        return value, constant(other, value.type)
+    return (value, other) if value.type is other.type else matched(value, other)
 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:

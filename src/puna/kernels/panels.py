@@ -15,7 +15,7 @@ from puna.jit.control import loop
 from puna.jit.pointers import Bytes, Int, Pointer
 from puna.jit.types import LANES, Type, u8, u16, u32
 from puna.jit.values import Index, Value
-from puna.kernels.tasks import Task, TaskKernel, task_kernel
+from puna.kernels.tasks import LINE_BYTES, Task, TaskKernel, task_kernel
 
 PANEL_ROWS = 32
 PANEL_VECTORS = PANEL_ROWS // LANES
@@ -72,6 +72,9 @@ def pack_panel(
         destination = packed + block * (PANEL_ROWS * format.size)
         for lane in loop(PANEL_ROWS):
             origin = matrix + (minimum(panel * PANEL_ROWS + lane, rows - 1) * blocks + block) * format.size
+            # Fetch the next panel, since the hardware cannot follow 32 rows at once.
+            for line in range(0, format.size, LINE_BYTES):
+                (origin + PANEL_ROWS * blocks * format.size).prefetch(line, level=2)
             for field, size in format.fields:
                 offset, unit = format.locate(field)[0], unit_of(size)
                 words = (destination + PANEL_ROWS * offset).view(unit) + lane

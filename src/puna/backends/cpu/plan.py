@@ -1,6 +1,7 @@
 """A graph compiled for this CPU. It is built once, and each step replays it in one native call."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,21 +43,22 @@ class Plan:
         vocabulary_size = min(table.shape[0] for table in self._weights.tables)
         self._inputs = Inputs(self.max_tokens, self.max_outputs, self.page_count, vocabulary_size)
 
-        lowering = Lowering(tensors, self._weights, self._inputs, settings)
+        # Compiling is Python's work and repacking is native, so the two overlap.
+        with ThreadPoolExecutor(1) as compiler:
+            compiling = compiler.submit(self._compile, tensors)
+            self._weights.load(report)
+            self._program = compiling.result()
+        self._pool = Pool(settings.threads, self._program.scratch_bytes, settings.isa)
+
+    def _compile(self, tensors: list[Tensor]) -> Program:
+        lowering, result = Lowering(tensors, self._weights, self._inputs, self.settings), tensors[-1]
         output = lowering.floats(result)
         results = allocate(output.size)
         output.lasting, output.address = True, results.ctypes.data
         self._results = results.view(np.float32).reshape(-1, row_stride(result.width))[:, : result.width]
         self._count, self._repeat = self._inputs.count(result.rows.kind).data, result.rows.repeat
         self._memory = [lowering.schedule.place_buffers(), *lowering.memory]
-        self._program = Program(lowering.schedule.bind(), settings.isa)
-
-        self._pool = Pool(settings.threads, self._program.scratch_bytes, settings.isa)
-        try:
-            self._weights.load(self._pool, report)
-        except BaseException:
-            self.close()
-            raise
+        return Program(lowering.schedule.bind(), self.settings.isa)
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
         self._inputs.fill(batch)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import closing
+from itertools import groupby
 
 from puna.backends.cpu.machine import allocate, lock
 from puna.backends.cpu.pool import BoundCall, Pool, Program
@@ -14,6 +16,8 @@ from puna.kernels.panels import panel_bytes, panel_count, repack
 from puna.kernels.tasks import LINE_BYTES, rounded_up
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 from puna.progress import Progress, Reporter
+
+LOT_BYTES = 2**26  # Packed at a time. Until a lot is done, it is in memory twice.
 
 
 def check_types(tensors: Iterable[Tensor]) -> None:
@@ -61,24 +65,23 @@ class Weights:
             else matrix.data.ctypes.data
         )
 
-    def load(self, pool: Pool, report: Reporter) -> None:
+    def load(self, report: Reporter) -> None:
         done, total = 0, sum(matrix.data.size for matrix in self.packed)
-        for matrix in self.packed:
-            report(Progress("load", done, total))
-            rows, columns = matrix.shape[-2:]
-            arguments = [
-                matrix.data.ctypes.data,
-                self.address(matrix),
-                rows,
-                columns // matrix.format.columns,
-            ]
-            pool.run(
-                Program([[BoundCall(repack(matrix.format), arguments, _panels(matrix))]], self._settings.isa)
-            )
-            matrix.release(needed_again=matrix in self.tables)
-            done += matrix.data.size
+        with closing(Pool(self._settings.threads, 0, self._settings.isa)) as pool:
+            for _, lot in groupby(self.packed, key=lambda matrix: self.packed[matrix] // LOT_BYTES):
+                report(Progress("load", done, total))
+                matrices = list(lot)
+                pool.run(Program([[self._repack(matrix) for matrix in matrices]], self._settings.isa))
+                for matrix in matrices:
+                    matrix.release(needed_again=matrix in self.tables)
+                    done += matrix.data.size
         if self._settings.locks_weights:
             read_in_place = self.tables | {each for each in self._matrices if each not in self.packed}
             for memory in [self._memory, *(each.data for each in read_in_place)]:
                 lock(memory)
         report(Progress("load", total, total))
+
+    def _repack(self, matrix: StoredTensor) -> BoundCall:
+        rows, columns = matrix.shape[-2:]
+        arguments = [matrix.data.ctypes.data, self.address(matrix), rows, columns // matrix.format.columns]
+        return BoundCall(repack(matrix.format), arguments, _panels(matrix))
