@@ -10,15 +10,14 @@ from puna.jit.values import Value, table
 
 class Neon(NativeHalves):
     name = "neon"
-    needs = frozenset({"neon", "dotprod"})
+    needs = frozenset({"neon", "dotprod", "lse"})  # A CPU with the dot product has the older atomics too.
     register_lanes = 4
     byte_tile = Tile(1, 4)
     float_tile = Tile(1, 6)
 
     def look_up(self, entries: Sequence[int], nibbles: Value) -> Value:
-        return self.native(
-            "llvm.aarch64.neon.tbl1.v16i8", u8, table([*entries] * 4, u8), nibbles.view(u8)
-        ).view(u32)
+        name = "llvm.aarch64.neon.tbl1.v16i8"
+        return self.native(name, u8, table([*entries] * 4, u8), nibbles.view(u8)).view(u32)
 
     def dot_bytes(self, total: Value, weights: Value, activations: Value) -> Value:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"

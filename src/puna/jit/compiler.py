@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +13,8 @@ import llvmlite.binding as llvm
 from puna.jit.isa import InstructionSet
 from puna.jit.object_cache import cached_object
 from puna.jit.trace import ENTRY, Kernel, parameters, trace
+
+WINDOWS_STACK_PROBE = "__chkstk"
 
 _lock = threading.RLock()
 
@@ -25,6 +28,10 @@ def target_machine(triple: str) -> Any:
 
 @cache
 def _linker() -> Any:
+    if sys.platform == "win32":
+        # There, a function with more than a page of stack first calls this to make the stack grow.
+        probe = ctypes.cast(ctypes.windll.ntdll[WINDOWS_STACK_PROBE], ctypes.c_void_p)
+        llvm.add_symbol(WINDOWS_STACK_PROBE, probe.value)
     # It takes ownership of its machine, so it gets one of its own.
     machine = target_machine.__wrapped__(llvm.get_process_triple())
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
@@ -48,9 +55,8 @@ def _load(key: str, code: bytes) -> int:
     return int(_linker().get_function_address(f"kernel_{key}"))
 
 
-@cache
-def address_of(kernel: Kernel, isa: InstructionSet) -> int:
-    """Compile a kernel, or find it in the cache. Its code lasts as long as the process."""
+def object_of(kernel: Kernel, isa: InstructionSet) -> tuple[str, bytes]:
+    """Compile a kernel for any CPU, or find it in the cache. Returns its key and its code."""
     source = trace(kernel, isa)  # It names the CPU and its features.
     key = hashlib.sha256(f"{llvm.llvm_version_info} {isa.triple} {source}".encode()).hexdigest()[:40]
 
@@ -59,7 +65,15 @@ def address_of(kernel: Kernel, isa: InstructionSet) -> int:
         return bytes(target_machine(isa.triple).emit_object(module))
 
     with _lock:
-        return _load(key, cached_object(key, build))
+        return key, cached_object(key, build)
+
+
+@cache
+def address_of(kernel: Kernel, isa: InstructionSet) -> int:
+    """A kernel's code in memory, which lasts as long as the process."""
+    key, code = object_of(kernel, isa)
+    with _lock:
+        return _load(key, code)
 
 
 def native(kernel: Kernel, isa: InstructionSet) -> Callable[..., None]:

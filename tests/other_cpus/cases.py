@@ -1,0 +1,76 @@
+"""Work whose results must not depend on the CPU.
+
+A case holds its inputs and can be pickled, since NumPy's random floats may differ between CPUs.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from puna import Model
+from puna.graph.tensor import Tensor, embed
+from puna.jit import host
+from tests.kernels.harness import compiled, given, whole
+from tests.tensors import random_tensor
+from tests.tiny_models import write_tiny_model
+
+
+@dataclass
+class GraphCase:
+    result: Tensor
+    counts: tuple[int, ...]
+
+    def load(self):
+        return compiled(self.result)
+
+    def run(self):
+        plan = self.load()
+        return [plan.run(whole(count)).copy() for count in self.counts]
+
+
+@dataclass
+class ModelCase:
+    path: Path
+    options: dict
+
+    def load(self):
+        return Model(self.path, threads=3, batch_size=100, **self.options)
+
+    def run(self):
+        with self.load() as model:
+            prompt = list(range(5, 275))  # Longer than one span of attention.
+            replies = model.generate_many([prompt, prompt[:9]], max_tokens=12, temperature=2, seed=1)
+            scores = model.score(prompt[:20]).logprobs[1:]
+            return [model.logits(prompt), scores, *(reply.tokens for reply in replies)]
+
+
+def product_case(format):
+    """Random and extreme weights, times random and extreme rows, in tiles of every size."""
+    rng = np.random.default_rng(0)
+    parts = [random_tensor(rng, format, (8, 512), fill=fill) for fill in (0x00, 0x7F, 0x80, 0xFF, None)]
+    weight = replace(parts[0], shape=(40, 512), data=np.concatenate([each.data for each in parts]))
+    extremes = [np.resize(signs, 512) for signs in ([1], [-1], [1, -1], [1, 1, -1, -1], [0])]
+    rows = given([rng.standard_normal(512), *extremes, *rng.standard_normal((13, 512))])
+    return GraphCase(rows.matmul(weight), counts=(1, 3, 5, 19))
+
+
+def embedding_case(format):
+    return GraphCase(embed(random_tensor(np.random.default_rng(0), format, (3, 512))), counts=(3,))
+
+
+def model_case(folder, format, keys, values, experts=0):
+    path = folder / f"{format}-{experts}.gguf"
+    write_tiny_model(path, "granitemoe" if experts else "llama", format=format, width=128, experts=experts)
+    return ModelCase(path, {"cache_type_k": keys, "cache_type_v": values})
+
+
+def selecting(isa):
+    return patch.object(host, "selected", return_value=isa)
+
+
+def assert_same_bits(results, wanted):
+    for result, expected in zip(results, wanted, strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)
+        assert np.asarray(result).tobytes() == np.asarray(expected).tobytes(), "a zero's sign differs"
