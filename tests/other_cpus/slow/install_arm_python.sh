@@ -3,7 +3,7 @@
 # packages and PyPI. It is for x86-64 Debian, and installs nothing on the system.
 # Then run: pytest tests/other_cpus/slow
 set -euo pipefail
-root="$(cd "$(dirname "$0")/../.." && pwd)/.venv-arm"
+root="$(cd "$(dirname "$0")/../../.." && pwd)/.venv-arm"
 mkdir -p "$root"/apt/{lists,archives}/partial
 cd "$root/apt" && touch status
 
