@@ -19,13 +19,14 @@ def options(line):
 
 
 def test_every_option_has_its_flags_and_no_flag_is_used_twice():
-    spelled = [flag for parameter in RUN.params for flag in parameter.opts]
+    spelled = [flag for parameter in RUN.params for flag in parameter.opts + parameter.secondary_opts]
     wanted = {
         flag
         for each in fields(GenerationOptions) + fields(LoadOptions)
         for flag in each.metadata.get("flags", ())
     }
-    assert wanted <= set(spelled) and len(spelled) == len(set(spelled))
+    assert set("/".join(wanted).split("/")) <= set(spelled)
+    assert len(spelled) == len(set(spelled))
 
 
 def test_flags_fill_the_records():

@@ -25,8 +25,8 @@ INPUTS = {
 def test_bytes_equal_those_of_gguf(name, format_name):
     values = INPUTS[name].reshape(-1)
     expected = gguf.quantize(values.astype(np.float32), gguf.GGMLQuantizationType[format_name])
-    assert encode(values, format_name).tobytes() == expected.tobytes()
+    assert encode("w", values, format_name).tobytes() == expected.tobytes()
 
 
 def test_a_block_too_small_to_scale_is_zero():
-    assert not encode(np.full(32, 1e-40, np.float32), "Q8_0").view(np.uint8).any()
+    assert not encode("w", np.full(32, 1e-40, np.float32), "Q8_0").view(np.uint8).any()

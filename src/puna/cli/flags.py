@@ -62,7 +62,7 @@ def _flagged(record: type[Options]) -> list[Field[Any]]:
 def _parameter(field: Field[Any]) -> inspect.Parameter:
     repeated = field.metadata["kind"] is list
     kind = list[str] if repeated else field.metadata["kind"]
-    metavar = "TEXT" if repeated else {int: "N", float: "X"}.get(kind)
+    metavar = "TEXT" if repeated else {int: "N", float: "X", str: "TEXT"}.get(kind)
     option = typer.Option(*field.metadata["flags"], help=field.metadata["help"], metavar=metavar)
     return inspect.Parameter(
         field.name,

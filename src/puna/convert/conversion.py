@@ -1,7 +1,9 @@
 """One conversion from start to end. Everything is checked before the first byte is written."""
 
 import math
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ from numpy.typing import NDArray
 
 from puna.convert.architectures import find_architecture
 from puna.convert.checkpoint import Checkpoint
-from puna.convert.encoding import LIMITS, encode
+from puna.convert.encoding import encode
 from puna.convert.vocabulary import vocabulary_metadata
 from puna.convert.weights import Weight
-from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.errors import InputError, UnsupportedError
 from puna.formats.blocks import FORMATS, BlockFormat
 from puna.formats.checkpoints import FileType, file_type_of
 from puna.formats.signature import is_gguf
@@ -21,7 +23,8 @@ from puna.formats.writer import OutgoingTensor, write_gguf
 from puna.progress import Progress, Reporter, silent
 
 _FILE_TYPE_IDS = {"f32": 0, "f16": 1, "q8_0": 7, "bf16": 32}
-_BATCH = 1 << 16  # Numbers encoded at once: few enough that every step works in the CPU's cache.
+_BATCH = 1 << 17  # Numbers encoded at once: few enough that every step works in the CPU's cache.
+_WORKERS = min(os.cpu_count() or 1, 4)  # More would only wait for the thread that reads and writes.
 
 
 def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report: Reporter = silent) -> None:
@@ -42,13 +45,15 @@ def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report
     def encoded(name: str) -> Iterator[NDArray[Any]]:
         nonlocal done
         for piece in weights[name].pieces():
-            yield from _encode(name, piece.reshape(-1), formats[name])
+            batches = np.split(piece.reshape(-1), range(_BATCH, piece.size, _BATCH))
+            yield from workers.map(lambda batch: encode(name, batch, formats[name].name), batches)
             done += formats[name].row_bytes(piece.size)
             report(Progress("convert", done, total))
 
     report(Progress("convert", done, total))
     tensors = [OutgoingTensor(name, formats[name], weights[name].shape, encoded(name)) for name in weights]
-    write_gguf(output, metadata, tensors)
+    with ThreadPoolExecutor(_WORKERS) as workers:
+        write_gguf(output, metadata, tensors)
 
 
 def check_convertible(checkpoint: Checkpoint, output: Path) -> dict[str, Any]:
@@ -75,16 +80,3 @@ def _format_for(name: str, weight: Weight, file_type: FileType) -> BlockFormat:
         return FORMATS["F32"]
     wanted = FORMATS[file_type.upper()]
     return FORMATS["F16"] if weight.shape[-1] % wanted.columns else wanted
-
-
-def _encode(name: str, values: NDArray[Any], format: BlockFormat) -> Iterator[NDArray[Any]]:
-    for start in range(0, values.size, _BATCH):
-        batch = values[start : start + _BATCH]
-        largest = float(np.abs(batch.astype(np.float32)).max())
-        if not math.isfinite(largest):
-            raise ModelFileError(f"tensor {name!r} holds a NaN or an infinity")
-        if largest >= LIMITS[format.name]:
-            raise InputError(
-                f"tensor {name!r} holds {largest:g}, too large for {format.name}; use bf16 or f32"
-            )
-        yield encode(batch, format.name)

@@ -1,5 +1,6 @@
 """From floats to the bytes of a block format."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from puna.errors import InputError, ModelFileError
 
 Floats = NDArray[np.float32]
 
@@ -40,11 +43,17 @@ _ENCODERS: dict[str, Callable[[Floats], NDArray[Any]]] = {
 LIMITS = {"F32": np.inf, "F16": 65520.0, "BF16": 2.0**128 - 2.0**119, "Q8_0": 65520.0 * 127}
 
 
-def encode(values: NDArray[Any], format_name: str) -> NDArray[Any]:
-    """`values` are flat, of any float type, and fill whole blocks."""
+def encode(tensor: str, values: NDArray[Any], format_name: str) -> NDArray[Any]:
+    """`values` are a flat part of `tensor`, of any float type, that fills whole blocks."""
+    floats = values.astype(np.float32, copy=False)
+    largest = float(np.maximum(floats.max(), -floats.min()))
+    if not math.isfinite(largest):
+        raise ModelFileError(f"tensor {tensor!r} holds a NaN or an infinity")
+    if largest >= LIMITS[format_name]:
+        raise InputError(f"tensor {tensor!r} holds {largest:g}, too large for {format_name}; use bf16 or f32")
     if format_name == "F16" and values.dtype == ml_dtypes.bfloat16:
         return _every_bf16_as_f16().take(values.view(np.uint16))  # Four times as fast as NumPy's rounding.
-    return _ENCODERS[format_name](values.astype(np.float32, copy=False))
+    return _ENCODERS[format_name](floats)
 
 
 @cache
