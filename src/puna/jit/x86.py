@@ -78,7 +78,9 @@ class Avx512(Avx2):
     shuffle_bytes = "llvm.x86.avx512.pshuf.b.512"
 
     def copy_sign(self, values: Value, signs: Value) -> Value:
-        return where(signs < 0, -values, values)
+        # `abs(signs) + signs` is zero where it is used. With a plain zero, LLVM would negate the
+        # values once and blend for each vector of signs, in place of one masked subtraction each.
+        return where(signs < 0, abs(signs) + signs - values, values)
 
 
 class Vnni(Avx2):

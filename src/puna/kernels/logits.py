@@ -5,7 +5,7 @@ from enum import IntEnum
 from puna.jit.arithmetic import exp, minimum
 from puna.jit.control import leave, loop, when, while_
 from puna.jit.pointers import Doubles, Floats, Int, Ints, Pointer
-from puna.jit.types import LANES, f32, f64, i32
+from puna.jit.types import LANES, f32, f64, i32, u64
 from puna.jit.values import Value, Variable, constant, where
 from puna.kernels.ranking import rank
 
@@ -17,7 +17,14 @@ class Setting(IntEnum):
     TOP_P = 0
     MIN_P = 1
     TEMPERATURE = 2
-    UNIFORM = 3  # The random number for this draw.
+
+
+def _uniform(key: Value, index: Value) -> Value:
+    """Number `index` of SplitMix64's stream from `key`, in [0, 1). No earlier draw can change it."""
+    mixed = key.view(u64) + (index.view(u64) + 1) * 0x9E3779B97F4A7C15
+    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB
+    return ((mixed ^ mixed >> 31) >> 11).to(f64) * 2.0**-53
 
 
 def _weight(logit: Value) -> Value:
@@ -45,10 +52,20 @@ def _reach(weights: Pointer, count: Value, amount: Value) -> Value:
     return taken
 
 
-def draw(logits: Floats, vocabulary: Int, ids: Ints, top_k: Int, weights: Floats, settings: Doubles) -> None:
-    """Leave a token in `ids[0]`. If `top_k` is more than FEW, the caller has already ranked `ids`.
+def draw(
+    logits: Floats,
+    output: Int,
+    key: Int,
+    vocabulary: Int,
+    ids: Ints,
+    top_k: Int,
+    weights: Floats,
+    settings: Doubles,
+) -> None:
+    """Leave token number `output` of a reply in `ids[0]`.
 
-    `weights` is scratch for `top_k` floats and a vector more.
+    If `top_k` is more than FEW, the caller has already ranked `ids`. `weights` is scratch for
+    `top_k` floats and a vector more.
     """
     rank(logits, vocabulary, ids, weights.view(i32), where(top_k > FEW, 1, top_k))
     with when(~(abs(logits[ids[0]]) < float("inf"))):  # NaN ranks highest.
@@ -60,7 +77,7 @@ def draw(logits: Floats, vocabulary: Int, ids: Ints, top_k: Int, weights: Floats
         by_min_p += 1
     kept = minimum(by_top_p, by_min_p)
     total = _weigh(logits, ids, kept, settings[Setting.TEMPERATURE].to(f32), weights)
-    ids[0] = ids[_reach(weights, kept, settings[Setting.UNIFORM] * total) - 1]
+    ids[0] = ids[_reach(weights, kept, _uniform(key, output) * total) - 1]
 
 
 def exponentiate(values: Floats, count: Int) -> None:

@@ -30,6 +30,7 @@ def rank(values: Pointer, count: Index, best: Pointer, keys: Pointer, kept: Inde
 
     whole = count // LANES * LANES
     for start in loop(0, whole, LANES):
+        values.prefetch(start + 32 * LANES)  # Another core has just written them.
         with when(any_lane(_ordered(values.vector(start)) > keys[kept - 1])):
             for index in loop(start, start + LANES):
                 offer(index)

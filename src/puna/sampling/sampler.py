@@ -16,10 +16,10 @@ from puna.options import GenerationOptions
 from puna.sampling.logits import DAMAGED, Logits
 
 
-def uniform(seed: int, choice: int, output: int, purpose: bytes) -> float:
-    """A draw from [0, 1). It has no state, so nothing that runs beside or before it can change it."""
-    digest = hashlib.blake2b(b"%d %d %d %s" % (seed, choice, output, purpose), digest_size=8).digest()
-    return (int.from_bytes(digest, "little") >> 11) / 2**53
+def stream_key(seed: int, choice: int, purpose: str) -> int:
+    """Names a stream of random numbers, which has one for each token of a reply."""
+    digest = hashlib.blake2b(f"{seed} {choice} {purpose}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
 class Sampler:
@@ -29,7 +29,7 @@ class Sampler:
         self, options: GenerationOptions, vocabulary: int, isa: InstructionSet, choice: int = 0
     ) -> None:
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
-        self._draw, self._choice = native(draw, isa), choice
+        self._draw, self._key = native(draw, isa), stream_key(self.seed, choice, "token")
         top_k = min(options.top_k or vocabulary, vocabulary) if options.temperature else 1
         self._ids, self._weights = (c_int32 * top_k)(), (c_float * (top_k + LANES))()
         self._settings = (c_double * len(Setting))(
@@ -47,8 +47,7 @@ class Sampler:
         """Draw token number `output` of the reply, from a contiguous row of the vocabulary's length."""
         if len(self._ids) > FEW:
             np.asarray(self._ids)[:] = _ranked(logits)[: len(self._ids)]
-        self._settings[Setting.UNIFORM] = uniform(self.seed, self._choice, output, b"token")
-        self._draw(addressof(c_float.from_buffer(logits.data)), *self._arguments)
+        self._draw(addressof(c_float.from_buffer(logits.data)), output, self._key, *self._arguments)
         token: int = self._ids[0]
         if token == NOT_FINITE:
             raise ModelFileError(DAMAGED)
