@@ -1,6 +1,7 @@
 """A tensor as a file stores it."""
 
 import mmap
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -31,7 +32,7 @@ class StoredTensor:
 
     def release(self, needed_again: bool = True) -> None:
         """Say that the bytes are copied elsewhere, and need not stay in memory."""
-        if self.mapped_at is None or not hasattr(mmap, "MADV_DONTNEED"):
+        if sys.platform == "win32" or self.mapped_at is None:
             return
         if needed_again and not self.from_file:  # Only a file can give them back.
             return

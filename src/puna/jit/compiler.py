@@ -76,6 +76,7 @@ def address_of(kernel: Kernel, isa: InstructionSet) -> int:
         return _load(key, code)
 
 
+@cache
 def native(kernel: Kernel, isa: InstructionSet) -> Callable[..., None]:
     """A kernel as a function of integers and addresses, which releases the GIL while it runs."""
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(parameters(kernel)))

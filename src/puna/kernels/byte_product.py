@@ -196,14 +196,17 @@ def byte_product(coding: Coding) -> Kernel:
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
-    def many_rows(panel: Pointer, blocks: Value, rows: list[Pointer], out: Pointer, scratch: Pointer) -> None:
+    def many_rows(
+        panel: Pointer, blocks: Value, rows: list[Pointer], out: Pointer, scratch: Pointer, fetches: Value
+    ) -> None:
         for block in loop(blocks):
             upcoming = panel + (block + slice_blocks) * block_bytes
             for halves in _halves():
                 weights = [Staged(coding, scratch, block, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in loop(coding.groups) if coding.groups > 1 else [0]:
-                    prefetch_share(upcoming, block_bytes, group, coding.groups)
+                    with when(fetches):
+                        prefetch_share(upcoming, block_bytes, group, coding.groups)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
@@ -222,6 +225,6 @@ def byte_product(coding: Coding) -> Kernel:
                     )
             for row, size in tiles(count, [target().byte_tile.tokens, 4, 2]):
                 starts = [Pointer.at(rows[row + r]) + first * row_block_bytes for r in range(size)]
-                many_rows(packed, taken, starts, out + row * PANEL_ROWS, scratch)
+                many_rows(packed, taken, starts, out + row * PANEL_ROWS, scratch, fetches=row.equals(0))
 
     return kernel

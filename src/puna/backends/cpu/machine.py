@@ -59,7 +59,7 @@ def allocate(size: int) -> NDArray[np.uint8]:
         raise OutOfMemoryError(
             f"the system refuses {size / 1e6:,.0f} MB of memory: {error.strerror}"
         ) from None
-    if alignment == HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    if sys.platform == "linux" and alignment == HUGE_PAGE:
         with suppress(OSError):  # A kernel may be built without huge pages.
             memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
@@ -74,7 +74,7 @@ def lock(memory: NDArray[np.uint8]) -> None:
     else:
         locked = ctypes.CDLL(None).mlock(*extent) == 0
     if not locked:
-        raise OutOfMemoryError("the system refuses to lock the weights in memory; see `ulimit -l`")
+        raise OutOfMemoryError("the system refuses to lock so much memory; on Unix, see `ulimit -l`")
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
