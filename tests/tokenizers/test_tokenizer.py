@@ -157,3 +157,8 @@ def test_numpy_ids_decode():
 def test_only_text_can_be_encoded():
     with pytest.raises(InputError, match="not list"):
         load(byte_level_keys()).encode([1, 2])
+
+
+def test_a_vocabulary_that_asks_for_nfc_gets_it():
+    composing, plain = load(byte_level_keys(**{"normalizer.nfc": True})), load(byte_level_keys())
+    assert composing.encode("e\u0301") == plain.encode("\u00e9") != plain.encode("e\u0301")

@@ -76,12 +76,9 @@ class Rows:
     def score(self, first: Value, size: int, span: Value, slots: Value) -> None:
         """Fill `scores` for `size` rows and the span's first `slots` slots."""
         width, state_floats = min(PAGE_TOKENS // LANES, _accumulators() // size), self.state_floats(self.op)
+        queries = self.query(first)
         for start in loop(0, slots, width * LANES):
-            keys, values, queries = (
-                self.segment.keys(span + start),
-                self.segment.values(span + start),
-                self.query(first),
-            )
+            keys, values = self.segment.keys(span + start), self.segment.values(span + start)
             places = [start % PAGE_TOKENS + n * LANES for n in range(width)]
             sums = [[Variable(zeros()) for _ in range(width)] for _ in range(size)]
             for column, stored in self.layout.keys.decode_columns(keys, self.op.key_size, places):

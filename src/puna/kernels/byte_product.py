@@ -5,121 +5,21 @@ is the same whichever tile it falls in, and on any instruction set.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
-from typing import Literal, Protocol
 
-from puna.formats.blocks import BlockFormat
 from puna.jit.arithmetic import fma, minimum
 from puna.jit.control import keep_order, leave, loop, tiles, when
-from puna.jit.isa import InstructionSet
 from puna.jit.pointers import Bytes, Floats, Int, Longs, Pointer
 from puna.jit.trace import Kernel, target
 from puna.jit.types import LANES, f32, i32
 from puna.jit.values import Index, Value, Variable, zeros
-from puna.kernels.panels import PANEL_ROWS, PANEL_VECTORS, PanelBlock
-from puna.kernels.rounding import Rounding
+from puna.kernels.coding import Coding, Packed, Staged, Weights
+from puna.kernels.panels import PANEL_ROWS, PANEL_VECTORS
 from puna.kernels.tasks import prefetch_share
-from puna.kernels.unpack import QUANTIZED_FORMATS
-from puna.kernels.unpack.base import Quantized
 
 SLICE_COLUMNS = 256  # So much of a panel, unpacked, stays in the first-level cache.
 SCRATCH_BYTES = 16384
 PREFETCH_BYTES = 8192
-
-Part = Literal["quad", "group_scale", "sum_weights", "scale", "offset"]
-
-
-@dataclass(frozen=True)
-class Coding:
-    """A format as one instruction set multiplies it."""
-
-    format: BlockFormat
-    unpack: type[Quantized]
-    flips_sign: bool  # Signed bytes are made unsigned by adding 128.
-
-    @classmethod
-    def of(cls, format: BlockFormat, isa: InstructionSet) -> "Coding":
-        unpack = QUANTIZED_FORMATS[format.name]
-        return cls(format, unpack, unpack.largest is None and isa.unsigned_weights)
-
-    @property
-    def bias(self) -> int:
-        return 128 if self.flips_sign else self.unpack.bias
-
-    @property
-    def groups(self) -> int:
-        return self.format.columns // self.unpack.group
-
-    @property
-    def rounding(self) -> Rounding:
-        return Rounding(32, -self.bias or 1) if self.groups == 1 else Rounding(256)
-
-    @property
-    def parts(self) -> dict[Part, int]:
-        """How many vectors of each kind a block unpacks to."""
-        grouped, offset = self.groups > 1, self.unpack.has_offset
-        return {
-            "quad": self.format.columns // 4,
-            "group_scale": self.groups if grouped else 0,
-            "sum_weights": self.groups // 2 if offset or self.bias else 0,
-            "scale": 1,
-            "offset": int(offset),
-        }
-
-
-class Weights(Protocol):
-    """One block of 16 rows."""
-
-    def get(self, part: Part, index: Index = 0) -> Value: ...
-
-
-class Packed:
-    """Weights that are unpacked in registers as they are used."""
-
-    def __init__(self, coding: Coding, block: Pointer, half: Index) -> None:
-        self.coding, self.block = coding, coding.unpack(PanelBlock(coding.format, block, half))
-
-    def get(self, part: Part, index: Index = 0) -> Value:
-        assert isinstance(index, int)
-        match part:
-            case "quad":
-                quad = self.block.quad(index).view(i32)
-                return quad ^ 0x80808080 if self.coding.flips_sign else quad
-            case "group_scale":
-                return target().byte_dot.prepare_scale(self.block.group_scale(index))
-            case "sum_weights":
-                return self._sum_weight(2 * index) & 0xFFFF | self._sum_weight(2 * index + 1) << 16
-            case "scale":
-                return self.block.scale().view(i32)
-            case "offset":
-                return self.block.offset().view(i32)
-
-    def _sum_weight(self, group: int) -> Value:
-        """What multiplies the sum of a group's activations: its offset, or what cancels its bias."""
-        if self.block.has_offset:
-            return self.block.group_offset(group)
-        return self.block.group_scale(group) * -self.coding.bias
-
-
-class Staged:
-    """Weights that were unpacked into scratch memory, so that many rows share that work."""
-
-    def __init__(self, coding: Coding, scratch: Pointer, block: Index, half: Index) -> None:
-        self.parts = coding.parts
-        self.start = scratch.view(i32) + block * (sum(self.parts.values()) * PANEL_ROWS) + half * LANES
-
-    def fill(self, packed: Packed) -> None:
-        for part, count in self.parts.items():
-            for index in range(count):
-                self._locate(part, index)[0] = packed.get(part, index)
-
-    def get(self, part: Part, index: Index = 0) -> Value:
-        return self._locate(part, index).vector()
-
-    def _locate(self, part: Part, index: Index) -> Pointer:
-        before = sum(list(self.parts.values())[: list(self.parts).index(part)])
-        return self.start + index * PANEL_ROWS + before * PANEL_ROWS
 
 
 class BlockTile:
@@ -220,9 +120,8 @@ def byte_product(coding: Coding) -> Kernel:
             packed, taken = panel + first * block_bytes, minimum(blocks - first, slice_blocks)
             for block in loop(taken):
                 for half in loop(PANEL_VECTORS):
-                    Staged(coding, scratch, block, half).fill(
-                        Packed(coding, packed + block * block_bytes, half)
-                    )
+                    weights = Packed(coding, packed + block * block_bytes, half)
+                    Staged(coding, scratch, block, half).fill(weights)
             for row, size in tiles(count, [target().byte_tile.tokens, 4, 2]):
                 starts = [Pointer.at(rows[row + r]) + first * row_block_bytes for r in range(size)]
                 many_rows(packed, taken, starts, out + row * PANEL_ROWS, scratch, fetches=row.equals(0))

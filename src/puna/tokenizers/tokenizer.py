@@ -1,6 +1,7 @@
 """What every vocabulary type shares: added tokens, BOS, and the way back from ids to text."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cache
 from numbers import Integral
@@ -51,6 +52,7 @@ class Tokenizer:
             raise ModelFileError("the vocabulary asks for a BOS token but names none")
 
         self._scheme = scheme
+        self._composes = metadata.flag("tokenizer.ggml.normalizer.nfc", False)
         self._ordinary_piece = cache(scheme.piece)
         self._control = frozenset(vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN))
         self._unused = frozenset(vocabulary.of_type(TokenType.UNUSED))
@@ -111,7 +113,7 @@ class Tokenizer:
         if tokens and tokens[-1] in self._absorbs_whitespace:
             text = text.lstrip(_WHITESPACE)
         if text:
-            tokens += self._scheme.encode(text)
+            tokens += self._scheme.encode(unicodedata.normalize("NFC", text) if self._composes else text)
 
     def _with_one_bos(self, tokens: list[int]) -> list[int]:
         if self.bos is None or not self.needs_bos:

@@ -21,7 +21,8 @@ from puna.graph import ops
 from puna.graph.tensor import Rows, Tensor
 from puna.jit.compiler import address_of
 from puna.kernels.attention import attend
-from puna.kernels.byte_product import Coding, byte_product
+from puna.kernels.byte_product import byte_product
+from puna.kernels.coding import Coding
 from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert, route
 from puna.kernels.float_product import float_product
 from puna.kernels.formula import Apply, Formula, Operand
@@ -47,10 +48,8 @@ class Lowering:
                 readers[each].append(tensor.op)
         for tensor in tensors:
             # Products read their input rounded, so they alone do not call for it as floats.
-            shared = len(readers[tensor]) > 1 and not all(
-                isinstance(op, ops.MatMul) for op in readers[tensor]
-            )
-            if shared and not isinstance(tensor.op, ops.Parameter):
+            only_products = all(isinstance(op, ops.MatMul) for op in readers[tensor])
+            if len(readers[tensor]) > 1 and not only_products and not isinstance(tensor.op, ops.Parameter):
                 self.floats(tensor)
 
     def floats(self, tensor: Tensor) -> Buffer:
@@ -62,16 +61,12 @@ class Lowering:
         return self._buffers[key]
 
     def _compute(self, tensor: Tensor) -> Buffer:
-        out, add, each_row = (
-            self._float_buffer(tensor.rows, tensor.width),
-            self.schedule.add,
-            self._each(tensor.rows),
-        )
+        out = self._float_buffer(tensor.rows, tensor.width)
+        add, each_row = self.schedule.add, self._each(tensor.rows)
         match tensor.op:
             case ops.Embed(table):
-                return add(
-                    embed_rows(table.format, tensor.width), each_row, out, table.data, self._inputs.tokens
-                )
+                kernel = embed_rows(table.format, tensor.width)
+                return add(kernel, each_row, out, table.data, self._inputs.tokens)
             case ops.Rope() as rope:
                 turns = self._once(rope, lambda: self._turns(rope))
                 return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)
@@ -167,10 +162,8 @@ class Lowering:
         layout, count = self._settings.cache_types.layout(op), self._inputs.count("segments")
         self.memory.append(pages := allocate(layout.size(self._settings.page_count)))
         cache = Buffer(pages.size, lasting=True, address=pages.ctypes.data)
-        tasks, segments = (
-            Tasks(count, op.kv_heads, most=self._inputs.max_tokens),
-            (count, self._inputs.segments, self._inputs.pages),
-        )
+        tasks = Tasks(count, op.kv_heads, most=self._inputs.max_tokens)
+        segments = count, self._inputs.segments, self._inputs.pages
         self.schedule.add(store_kv(layout), tasks, cache, keys, values, *segments)
         return self.schedule.add(attend(layout), tasks, out, queries, cache, *segments)
 

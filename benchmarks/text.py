@@ -1,4 +1,4 @@
-"""Prints the figures in docs/text.md: python -m tests.tokenizers.speed MODEL.gguf"""
+"""Prints the figures in docs/text.md: python -m benchmarks.text MODEL.gguf"""
 
 import sys
 import time
