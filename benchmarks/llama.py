@@ -20,13 +20,14 @@ def quantize(source, output, file_type):
 
 
 class Llama:
-    def __init__(self, path, *, context, threads=2, sequences=1, repack=True):
+    def __init__(self, path, *, context, threads=2, sequences=1, repack=True, cache_type="f16"):
         model_settings, settings = c.llama_model_default_params(), c.llama_context_default_params()
         model_settings.use_extra_bufts = repack
         # In its own memory, since the system may drop a mapped file's pages between its turns.
         model_settings.load_mode = c.LLAMA_LOAD_MODE_NONE
         settings.n_ctx, settings.n_seq_max, settings.n_batch = context * sequences, sequences, BATCH
         settings.n_threads = settings.n_threads_batch = threads
+        settings.type_k = settings.type_v = getattr(c, f"GGML_TYPE_{cache_type.upper()}")
         settings.flash_attn_type = c.LLAMA_FLASH_ATTN_TYPE_ENABLED
         self.model = c.llama_model_load_from_file(os.fsencode(path), model_settings)
         if not self.model:

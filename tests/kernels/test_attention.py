@@ -56,9 +56,14 @@ def test_values_past_a_half_are_held_finite_and_harm_no_earlier_token():
     assert rows[:2, 0].tolist() == [2, (2 + 65504) / 2]
 
 
-def through_cache(values, cache_type):
+def through_cache(values, cache_type, head_size):
     """Numbers that a cache of this type holds exactly, by the `gguf` package's own rounding."""
-    return stored(values, cache_type.upper()).to_floats()
+    basis = np.ones((1, 1))
+    while cache_type != "f16" and head_size % (2 * len(basis)) == 0:
+        basis = np.kron([[1, 1], [1, -1]], basis) / 2**0.5
+    rotated = (values.reshape(-1, len(basis)) @ basis).reshape(values.shape)
+    rounded = stored(rotated, cache_type.upper()).to_floats()
+    return (rounded.reshape(-1, len(basis)) @ basis).reshape(values.shape)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +74,7 @@ def test_quantized_caches(keys, values):
     query, key, value = (rng.standard_normal((270, width)) for width in (6 * 64, 2 * 64, 2 * 96))
     key[3], value[5] = 0, 0
     exact = attention(
-        given(query), given(through_cache(key, keys)), given(through_cache(value, values)), 6, 2, 0.1
+        given(query), given(through_cache(key, keys, 64)), given(through_cache(value, values, 96)), 6, 2, 0.1
     )
     together = agree(exact, whole(270), cache_types=types)
     plan = compiled(exact, cache_types=types)
@@ -84,7 +89,7 @@ def test_a_cache_rounds_as_well_as_the_gguf_package(cache_type):
     result = attention(given(values), given(values), given(values), 1, 1, 1e-9)
     alone = [Chunk([token], [0], 0, [token], 0) for token in range(40)]  # Each then gets its own value back.
     kept = compiled(result, cache_types=CacheTypes("f16", cache_type)).run(alone)
-    errors = [np.square(each - values).sum(axis=1) for each in (kept, through_cache(values, cache_type))]
+    errors = [np.square(each - values).sum(axis=1) for each in (kept, through_cache(values, cache_type, 64))]
     assert (errors[0] <= errors[1] * 1.001).all()
 
 

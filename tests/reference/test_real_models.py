@@ -41,6 +41,12 @@ def divergence(truth, logits):
     return (wanted.exp() * (wanted - got)).sum(-1).mean().item()
 
 
+def compare_divergences(model, label, *engines):
+    ours, theirs = (divergence(f16_logits(model), logits_of(engine, model)) for engine in engines)
+    print(f"\n{model} {label}: divergence {ours:.5f}, llama.cpp {theirs:.5f}, ratio {ours / theirs:.3f}")
+    assert ours <= 1.1 * theirs
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_f16_logits_agree_with_transformers(model):
     reference = AutoModelForCausalLM.from_pretrained(REPOSITORIES[model], dtype=torch.float32)
@@ -59,10 +65,15 @@ def test_f16_logits_agree_with_transformers(model):
 @pytest.mark.parametrize(("model", "file_type"), [*QUANTIZED, *((model, "Q4_K_M") for model in MODELS)])
 def test_quantized_logits_are_as_close_to_f16_as_llama_cpp_gets(model, file_type):
     path = model_file(model, file_type)
-    ours = divergence(f16_logits(model), logits_of(puna.Model(path, context=512), model))
-    theirs = divergence(f16_logits(model), logits_of(Llama(path, context=512), model))
-    print(f"\n{model} {file_type}: divergence {ours:.5f}, llama.cpp {theirs:.5f}, ratio {ours / theirs:.3f}")
-    assert ours <= 1.1 * theirs
+    compare_divergences(model, file_type, puna.Model(path, context=512), Llama(path, context=512))
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
+def test_a_quantized_cache_is_as_close_to_f16_as_llama_cpp_gets(kind):
+    model = "SmolLM2-135M"
+    path = model_file(model, "Q8_0")
+    ours = puna.Model(path, context=512, cache_type_k=kind, cache_type_v=kind)
+    compare_divergences(model, f"Q8_0, {kind} cache", ours, Llama(path, context=512, cache_type=kind))
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -69,6 +69,7 @@ class Rows:
             query = self.place_in(queries, row, self.op.key_size)
             for column, count in vectors(self.op.key_size):
                 self.query(row)[column] = query.vector(column, count) * self.op.scale
+            self.layout.keys.rotate(self.query(row), self.op.key_size)
             for column in loop(0, self.op.value_size, LANES):
                 self.result(row)[column] = zeros()
             self.state(row)[0], self.state(row)[1] = LOWEST_PEAK, 0
@@ -143,6 +144,7 @@ class Rows:
 
     def finish(self, out: Pointer) -> None:
         for row in loop(self.count):
+            self.layout.values.rotate(self.result(row), self.op.value_size)
             place, inverse = self.place_in(out, row, self.op.value_size), 1 / self.state(row)[1]
             for column, count in vectors(self.op.value_size):
                 place.store(column, self.result(row).vector(column) * inverse, count)

@@ -1,12 +1,14 @@
 """How one layer's keys and values lie in pages, and the kernel that puts them there."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS
-from puna.jit.control import loop
+from puna.jit.control import loop, vectors
 from puna.jit.pointers import Bytes, Floats, Ints, Longs, Pointer
+from puna.jit.types import LANES, f32
 from puna.jit.values import Index, Value, as_index
 from puna.kernels.kv_types import CacheType, interleaved
 from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
@@ -81,7 +83,7 @@ class Segment:
 def store_kv(layout: CacheLayout) -> TaskKernel:
     op = layout.op
 
-    @task_kernel("store KV")
+    @task_kernel("store KV", 4 * (max(op.key_size, op.value_size) + LANES))
     def kernel(
         task: Task, cache: Bytes, keys: Floats, values: Floats, count: Longs, segments: Ints, pages: Ints
     ) -> None:
@@ -91,13 +93,20 @@ def store_kv(layout: CacheLayout) -> TaskKernel:
             key = row_of(keys, row, op.kv_heads * op.key_size) + segment.head * op.key_size
             value = row_of(values, row, op.kv_heads * op.value_size) + segment.head * op.value_size
             key_page, value_page, place = segment.keys(slot), segment.values(slot), slot % PAGE_TOKENS
-            for offset, units in layout.keys.encode(key, op.key_size):
+            for offset, units in _encode(layout.keys, key, op.key_size, task.scratch):
                 stored = interleaved(key_page, offset, units.type * 1) + place
                 for lane in range(units.type.lanes):
                     stored[lane * PAGE_TOKENS] = units.lane(lane) if units.type.lanes > 1 else units
-            for offset, units in layout.values.encode(value, op.value_size):
-                (value_page + place * layout.values.row_bytes(op.value_size) + offset).view(units.type * 1)[
-                    0
-                ] = units
+            value_row = value_page + place * layout.values.row_bytes(op.value_size)
+            for offset, units in _encode(layout.values, value, op.value_size, task.scratch):
+                (value_row + offset).view(units.type * 1)[0] = units
 
     return kernel
+
+
+def _encode(kind: CacheType, head: Pointer, size: int, scratch: Pointer) -> Iterator[tuple[Index, Value]]:
+    floats = scratch.view(f32)
+    for column, count in vectors(size):
+        floats[column] = head.vector(column, count)
+    kind.rotate(floats, size)
+    return kind.encode(floats, size)

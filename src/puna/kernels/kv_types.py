@@ -4,15 +4,18 @@ A head is encoded as a row of bytes. A page of values is its slots' rows, one af
 of keys interleaves them a unit at a time, so that a vector holds one column of 16 slots.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from puna.graph.batch import PAGE_TOKENS
-from puna.jit.arithmetic import fold, from_half, maximum, minimum, nearest_integer, to_half
+from puna.jit.arithmetic import fma, fold, from_half, maximum, minimum, nearest_integer, to_half
 from puna.jit.control import loop, vectors
 from puna.jit.pointers import Pointer
 from puna.jit.types import LANES, Type, f32, i8, i32, u8, u16
-from puna.jit.values import Index, Value, where
+from puna.jit.values import Index, Value, table, where
+
+LONGEST_ROTATION = 128
 
 
 class CacheType(ABC):
@@ -23,6 +26,9 @@ class CacheType(ABC):
 
     def row_bytes(self, columns: int) -> int:
         return -(-columns // self.columns) * self.size
+
+    def rotate(self, floats: Pointer, columns: int) -> None:  # noqa: B027
+        """In place, into the basis in which the cache keeps a head, or back: it is its own inverse."""
 
     @abstractmethod
     def encode(self, floats: Pointer, columns: int) -> Iterator[tuple[Index, Value]]:
@@ -77,6 +83,19 @@ class Scaled(CacheType):
     def unpack(self, codes: Pointer, stride: int, half: int, scale: Value) -> Value:
         """A vector of the block's first or second half. `stride` is the distance between bytes 0 and 16."""
 
+    def rotate(self, floats: Pointer, columns: int) -> None:
+        """A Walsh-Hadamard transform. It spreads a head's few large columns, which would set the scales."""
+        length = math.gcd(columns, LONGEST_ROTATION)
+        for start in loop(0, columns, length):
+            parts = [_mix_lanes(floats.vector(start + column)) for column in range(0, length, LANES)]
+            for bit in range(len(parts).bit_length() - 1):
+                partners = [parts[index ^ 1 << bit] for index in range(len(parts))]
+                parts = [
+                    partners[n] - own if n >> bit & 1 else partners[n] + own for n, own in enumerate(parts)
+                ]
+            for index, part in enumerate(parts):
+                floats[start + index * LANES] = part * length**-0.5
+
     def encode(self, floats: Pointer, columns: int) -> Iterator[tuple[Index, Value]]:
         for block in loop(columns // self.columns):
             low, high = (floats.vector(block * self.columns + start) for start in (0, LANES))
@@ -106,6 +125,13 @@ class Scaled(CacheType):
                         for slot, scale in zip(slots, scales, strict=True)
                     ]
                     yield block * self.columns + place + half * LANES, decoded
+
+
+def _mix_lanes(x: Value) -> Value:
+    for bit in (1, 2, 4, 8):
+        signs = table((-1 if lane & bit else 1 for lane in range(LANES)), f32)
+        x = fma(x, signs, x.shuffle(lane ^ bit for lane in range(LANES)))
+    return x
 
 
 def _rounded(x: Value, least: int, most: int) -> Value:
