@@ -10,11 +10,13 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
 from benchmarks.engines import LlamaEngine, PunaEngine, Work
 from benchmarks.files import RANDOM, model_file
+from puna.jit import host
 from tests.tiny_models import TOKENS
 
 WORK = {
@@ -53,14 +55,20 @@ def measure(work, threads, rounds):
             process.submit(_load, name, path, work, threads).result()
         for phase in ["decode"] if work.sequences > 1 else ["prefill", "decode"]:
             speeds = {name: [] for name in ENGINES}
-            for seed in range(1, rounds * (1 if phase == "prefill" else 2) + 1):
+            for seed in range(1, rounds + (1 if phase == "prefill" else 3)):
                 for name, taken in speeds.items():
                     taken.append(processes[name].submit(_turn, phase, seed).result())
                 other, peer = sorted(["repacked", "plain"], key=lambda name: median(speeds.get(name, [0])))
-                if other in speeds and max(speeds[other]) < min(speeds[peer]) / 1.3:
+                if seed > 1 and other in speeds and max(speeds[other]) < min(speeds[peer]) / 1.3:
                     del speeds[other]  # It is plainly the slower setting.
-            ratio = median(ours / theirs for ours, theirs in zip(speeds["puna"], speeds[peer], strict=True))
-            figures[phase] = {"puna": median(speeds["puna"]), "peer": median(speeds[peer]), "ratio": ratio}
+            ratios = [ours / theirs for ours, theirs in zip(speeds["puna"], speeds[peer], strict=True)]
+            figures[phase] = {
+                "puna": median(speeds["puna"]),
+                "peer": median(speeds[peer]),
+                "setting": peer,
+                "ratio": median(ratios),
+                "ratios": sorted(ratios),
+            }
     return figures
 
 
@@ -71,24 +79,35 @@ def describe(work):
     )
 
 
+def columns(figure):
+    if figure is None:
+        return "| |"
+    spread = f"{figure['ratios'][0]:.2f} to {figure['ratios'][-1]:.2f}"
+    return f"{figure['puna']:.1f} | {figure['peer']:.1f} | **{figure['ratio']:.2f}** ({spread})"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(WORK), help=f"any of {', '.join(WORK)}")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3, help="of prefill; decode gets twice as many")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    arguments, results = parser.parse_args(), {}
-    print("| Work | Prefill: Puna | llama.cpp | ratio | Decode: Puna | llama.cpp | ratio |")
+    parser.add_argument("--rounds", type=int, default=3, help="of prefill; decode gets two more")
+    parser.add_argument("--json", type=Path, help="also add the figures to this file")
+    arguments = parser.parse_args()
+    if not set(arguments.names) <= WORK.keys() or arguments.rounds < 1:
+        parser.error(f"it takes at least one round, and names among {', '.join(WORK)}")
+    results = json.loads(arguments.json.read_text()) if arguments.json and arguments.json.exists() else {}
+    isa, peer = host.selected(), version("llama-cpp-python")
+    print(
+        f"{isa.cpu}, {arguments.threads} threads: Puna on {isa.name}, llama-cpp-python {peer} as built here\n"
+    )
+    print("| Work | Prefill: Puna | llama.cpp | Ratio | Decode: Puna | llama.cpp | Ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in arguments.names:
-        figures = results[describe(WORK[name])] = measure(WORK[name], arguments.threads, arguments.rounds)
-        cells = [
-            "{puna:.1f} | {peer:.1f} | **{ratio:.2f}**".format(**figures[phase])
-            if phase in figures
-            else " | | "
-            for phase in ("prefill", "decode")
-        ]
-        print(f"| {describe(WORK[name])} | {' | '.join(cells)} |", flush=True)
+        label = describe(WORK[name])
+        figures = results[label] = measure(WORK[name], arguments.threads, arguments.rounds)
+        print(
+            f"| {label} | {columns(figures.get('prefill'))} | {columns(figures.get('decode'))} |", flush=True
+        )
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2))
 

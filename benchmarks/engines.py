@@ -60,7 +60,7 @@ class LlamaEngine:
         self.work = work
         if work.depth:  # Reading it takes llama.cpp minutes, so that is done once for both settings.
             self.llama.read_or_restore(work.tokens(0, work.depth), path.with_suffix(f".{work.depth}.state"))
-        self._read([work.tokens(0, WARM_UP_TOKENS)])
+        self._reply(self._read([work.tokens(0, WARM_UP_TOKENS)]), WARM_UP_TOKENS, 3)
 
     def _read(self, prompts):
         self.llama.forget(self.work.depth)
@@ -82,8 +82,12 @@ class LlamaEngine:
         tokens = self._read(
             [self.work.tokens([seed, n], SHORT_PROMPT_TOKENS) for n in range(self.work.sequences)]
         )
-        first, began = self.work.depth + SHORT_PROMPT_TOKENS, time.perf_counter()
-        for position in range(first, first + REPLY_TOKENS):
+        began = time.perf_counter()
+        self._reply(tokens, SHORT_PROMPT_TOKENS, REPLY_TOKENS)
+        return len(tokens) * REPLY_TOKENS / (time.perf_counter() - began)
+
+    def _reply(self, tokens, prompt_length, count):
+        first = self.work.depth + prompt_length
+        for position in range(first, first + count):
             self.llama.decode([(token, position, sequence, True) for sequence, token in enumerate(tokens)])
             tokens = [self.llama.sample(sequence) for sequence in range(len(tokens))]
-        return len(tokens) * REPLY_TOKENS / (time.perf_counter() - began)

@@ -1,6 +1,7 @@
 """The models' files: converted by Puna, quantized by llama.cpp, and kept for the next run."""
 
 import os
+import sys
 from pathlib import Path
 
 from puna.hub import convert_to
@@ -18,8 +19,12 @@ RANDOM_SHAPE = {"width": 2048, "hidden": 8192, "heads": 32, "kv_heads": 32, "lay
 FOLDER = Path(os.environ.get("PUNA_BENCHMARK_FILES") or cache_folder() / "benchmarks")
 
 
+def path_of(model, file_type):
+    return FOLDER / f"{model}-{file_type}.gguf"
+
+
 def model_file(model, file_type):
-    path = FOLDER / f"{model}-{file_type}.gguf"
+    path = path_of(model, file_type)
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         if model == RANDOM:
@@ -33,3 +38,7 @@ def model_file(model, file_type):
             with written_whole(path) as partial:
                 quantize(model_file(model, "F16"), partial, file_type)
     return path
+
+
+if __name__ == "__main__":
+    model_file(*sys.argv[1:])

@@ -8,12 +8,12 @@ import tempfile
 import time
 from statistics import median
 
-import psutil
-
 import puna
-from benchmarks.files import model_file
+from benchmarks.files import path_of
+from puna.backends.cpu.machine import default_threads
 
-PATH = model_file("SmolLM2-1.7B", "Q4_K_M")
+MODEL = ("SmolLM2-1.7B", "Q4_K_M")
+PATH = path_of(*MODEL)
 PUNA = [sys.executable, "-m", "puna"]
 KV_BYTES_PER_TOKEN = 24 * 2 * 2048 * 2
 
@@ -22,7 +22,10 @@ def first_token_seconds(cache, *flags):
     PATH.read_bytes()  # Into the system's cache, so that this does not time the disk.
     began, environment = time.perf_counter(), {**os.environ, "PUNA_CACHE": cache}
     with subprocess.Popen(
-        [*PUNA, "run", PATH, "-n", "2", *flags], stdout=subprocess.PIPE, env=environment
+        [*PUNA, "run", PATH, "-n", "2", *flags],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        env=environment,
     ) as process:
         assert process.stdout.read(1)
         seconds = time.perf_counter() - began
@@ -41,10 +44,17 @@ def start_up():
 
 
 def memory():
-    process = subprocess.Popen(
-        [*PUNA, "run", PATH, "--raw", "-n", "12", "-p", "a" + " a" * 499], stdout=subprocess.DEVNULL
-    )
-    peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    # The first child makes the file if need be: a child's peak starts from this process's own.
+    subprocess.run([sys.executable, "-m", "benchmarks.files", *MODEL], check=True)
+    command = [*PUNA, "run", PATH, "--raw", "-n", "12", "-p", "a" + " a" * 499]
+    with tempfile.TemporaryDirectory() as cache:  # Empty, so that compiling counts.
+        environment = {**os.environ, "PUNA_CACHE": cache}
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, env=environment
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     beyond = peak - PATH.stat().st_size - 512 * KV_BYTES_PER_TOKEN
     print(f"Peak memory at 512 tokens: {peak / 1e6:.0f} MB, {beyond / 1e6:.0f} MB beyond the file and the KV")
 
@@ -55,7 +65,7 @@ def decode(threads):
 
 
 def threads():
-    cores = psutil.cpu_count(logical=False)
+    cores = default_threads()
     alone = decode(cores)
     speed = alone["tokens_per_second"]
     print(f"Outside the plan: {1e3 * alone['profile']['Python'] / speed:.2f} ms a decode step")

@@ -1,4 +1,5 @@
 import gc
+import json
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,22 @@ def test_stop_strings(tmp_path, stop, text, tokens):
     assert (reply.text, len(reply.tokens), reply.finish_reason) == (text, tokens, "stop")
 
 
+def test_cancelling_gives_up_text_that_was_held_back(tmp_path):
+    model, prompt = reciting(tmp_path, ["a", "▁the", "ing", "</s>"])
+    stream = model.stream(prompt, stop="her")
+    assert next(stream) == " t"
+    stream.cancel()
+    assert stream.result().text == " the"
+
+
+def test_closing_frees_the_file_while_an_error_is_still_held(tmp_path):
+    path = write_tiny_model(tmp_path / "model.gguf")
+    with pytest.raises(puna.PromptTooLongError) as held, puna.Model(path, context=8) as model:
+        model.generate([5] * 9)
+    assert held.value.__traceback__
+    assert str(path) not in [each.path for each in psutil.Process().memory_maps()]
+
+
 def test_the_context_is_never_overrun(path):
     model = puna.Model(path, context=40)
     reply = model.generate([7] * 30, max_tokens=10**12)
@@ -80,7 +97,7 @@ def test_the_context_is_never_overrun(path):
             model.stream([7] * length)
 
 
-@pytest.mark.parametrize("prompt", [[], [-1], [len(TOKENS)], [1.5], None, ["a"], {"role": "user"}])
+@pytest.mark.parametrize("prompt", [[], [-1], [len(TOKENS)], [1.5], None, ["a"], {5: 1}, bytearray(b"a")])
 def test_a_bad_prompt_is_refused_and_the_next_one_works(model, prompt):
     with pytest.raises(puna.InputError):
         model.generate(prompt)
@@ -204,9 +221,11 @@ def test_no_vocabulary(tmp_path):
         model.generate("text")
 
 
-def test_overrides_change_the_model(path, model):
+def test_overrides_change_the_model(path, model, caplog):
     other = puna.Model(path, overrides={"llama.rope.freq_base": 50.0, "llama.context_length": 99})
     assert (other.context, other.metadata["llama.rope.freq_base"]) == (99, 50)
+    assert "no key 'llama.rope.freq_base'" in caplog.text
+    assert json.loads(json.dumps(dict(other.metadata))) == other.metadata
     assert not np.allclose(other.logits("the thing"), model.logits("the thing"))
 
 

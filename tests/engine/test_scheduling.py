@@ -1,12 +1,15 @@
 """The engine over a back end whose logits are a checksum of what a sequence finds in its pages."""
 
 import random
-import signal
+import sys
 import zlib
+from contextlib import suppress
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from puna import InputError
 from puna.engine.engine import Engine
 from puna.engine.request import Request
 from puna.engine.stats import Stats
@@ -105,7 +108,52 @@ def test_requests_survive_an_interrupted_step(monkeypatch):
     engine, stats = started(backend, *requests)
     engine.run_until(lambda: stats.steps == 7)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(backend, "run", lambda batch: signal.raise_signal(signal.SIGINT))
+        patch.setattr(backend, "run", Mock(side_effect=KeyboardInterrupt))
         engine.run_until(lambda: False)
     engine.run_until(lambda: all(each.done for each in requests))
     assert [len(each.tokens) for each in requests] == [70] * 3
+
+
+def test_an_interrupt_at_any_line_of_the_bookkeeping_loses_nothing():
+    def interrupt(frame, event, argument):
+        nonlocal lines
+        if not frame.f_code.co_filename.endswith(("scheduler.py", "pages.py")):
+            return None
+        lines -= 1
+        if lines == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for first in range(1, 1500):
+        lines, requests = first, [Continuation(bytes([n] * 30), 6) for n in range(3)]
+        engine, stats = started(Recorder(3, 100, 10), *requests)
+        tracer = sys.gettrace()
+        with suppress(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            engine.finish(requests[-1])
+        sys.settrace(tracer)
+        for request in requests:
+            engine.finish(request)
+        engine.submit(whole := Continuation(bytes(95), 1))
+        engine.finish(whole)
+        assert [len(each.tokens) for each in requests] == [36] * 3
+    assert lines > 0  # The last round ran to its end, so every line was tried.
+    assert stats.preemptions > 0
+
+
+def test_closing_from_inside_a_step_waits_for_its_end():
+    backend = Recorder(3, 100, 10)
+    engine, _ = started(backend, request := Continuation(b"a", 9))
+    backend.close, run = Mock(), backend.run
+
+    def handle_signal(batch):
+        engine.close()
+        backend.close.assert_not_called()
+        with pytest.raises(InputError, match="signal handler"):
+            engine.finish(request)
+        return run(batch)
+
+    backend.run = handle_signal
+    with pytest.raises(InputError, match="closed"):
+        engine.finish(request)
+    backend.close.assert_called_once()

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from puna.backends.cpu import machine
@@ -38,7 +38,10 @@ def read(path: Path, options: LoadOptions) -> GGUFFile:
     if not mapped:  # Before reading, which would itself fill the memory.
         size = sum(tensor.data.size for tensor in read_gguf(path).tensors.values())
         _require(size + WORKING_BYTES, machine.available_memory(), "without use_mmap, the model")
-    return read_gguf(path, options.overrides, mapped=mapped)
+    file = read_gguf(path, mapped=mapped)
+    for key in options.overrides.keys() - file.metadata.keys():
+        logger.warning("The file has no key %r to override, so it is added", key)
+    return replace(file, metadata=file.metadata.overridden(options.overrides)) if options.overrides else file
 
 
 def start(network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:
@@ -67,7 +70,8 @@ def _fit(trained: int, weight_bytes: int, token_bytes: int, options: LoadOptions
     available = machine.available_memory() + (0 if options.use_mmap else weight_bytes)
     free = available - WORKING_BYTES
     # A context that nobody asked for leaves room for other programs, or for weights that stay in the file.
-    spare = (free - weight_bytes) * 3 // 4 if weight_bytes < free else free // 8
+    fits = weight_bytes + SMALLEST_DEFAULT_CONTEXT * token_bytes <= free
+    spare = (free - weight_bytes) * 3 // 4 if fits else free // 8
     affordable = min(max(spare // token_bytes, SMALLEST_DEFAULT_CONTEXT), LONGEST_CONTEXT)
     context = options.context or min(trained, options.cache_size or affordable)
     cache_size = options.cache_size or context

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -33,8 +35,8 @@ class Model:
     """A loaded model. Any number of threads may use it, and their requests run in the same steps.
 
     `source` is a GGUF file, a folder, `owner/repo` or `owner/repo:Q4_K_M`. `progress` is called while
-    the model is fetched and loaded, and cancels that by returning False. `options` are the fields of
-    `LoadOptions`, and those of the methods that generate are the fields of `GenerationOptions`.
+    the model is fetched and loaded, and cancels that by returning False. The options for loading and for
+    generating are listed in docs/api.md.
     """
 
     def __init__(
@@ -45,9 +47,11 @@ class Model:
         **options: Any,
     ) -> None:
         def report(state: Progress) -> None:
-            if progress is not None and progress(state) is False:
+            if progress is not None and isinstance(answer := progress(state), bool | np.bool_) and not answer:
                 raise CancelledError("the progress callback cancelled loading")
 
+        if not isinstance(source, str | os.PathLike) or not (progress is None or callable(progress)):
+            raise InputError("a model takes a path or a name, and as `progress` a function")
         settings = LoadOptions.from_keywords(options)
         path = hub.resolve(source, report)
         began = time.perf_counter()
@@ -60,10 +64,10 @@ class Model:
         self._stats.load_seconds = time.perf_counter() - began
         logger.info("Loaded %s in %.2f s", path, self._stats.load_seconds)
 
-    @property
+    @cached_property
     def metadata(self) -> Mapping[str, Any]:
         """The file's keys and values, with overrides applied."""
-        return self._metadata
+        return MappingProxyType({key: _plain(value) for key, value in self._metadata.items()})
 
     @property
     def context(self) -> int:
@@ -86,7 +90,7 @@ class Model:
         """`special` writes control tokens out, which are otherwise dropped."""
         return self._prompts.detokenize(tokens, special=special)
 
-    def generate(self, prompt: Prompt, **options: Any) -> Completion:
+    def generate(self, prompt: Prompt | Messages, **options: Any) -> Completion:
         """Continue a text or a list of token ids. Control tokens' names in the text become those tokens."""
         with self.stream(prompt, **options) as stream:
             return stream.result()
@@ -110,24 +114,25 @@ class Model:
 
     def generate_many(self, prompts: Iterable[Prompt | Messages], **options: Any) -> list[Completion]:
         """Run many prompts or conversations together. Each gets the reply that it would get alone."""
-        if isinstance(prompts, str | bytes):
-            raise InputError("generate_many takes a list of prompts, not one text")
+        if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
+            raise InputError("generate_many takes a list of prompts")
         with ExitStack() as stack:
             streams = [stack.enter_context(self.stream(prompt, **options)) for prompt in prompts]
             return [stream.result() for stream in streams]
 
-    def score(self, prompt: Prompt) -> Score:
+    def score(self, prompt: Prompt | Messages) -> Score:
         """How likely the model finds each token of a text."""
         tokens, isa = self._encode(prompt, room=0), self._running().isa
-        logprobs: list[float | None] = [None]
+        logprobs: list[float | None] = [None] * len(tokens)
 
         def read(index: int, logits: Logits) -> None:
-            logprobs.extend(logprob(logits, token, isa) for token in tokens[index + 1 : index + 2])
+            if index + 1 < len(tokens):
+                logprobs[index + 1] = logprob(logits, tokens[index + 1], isa)
 
         self._read(Reading(tokens, read))
         return Score(tokens=tokens, logprobs=logprobs)
 
-    def logits(self, prompt: Prompt) -> NDArray[np.float32]:
+    def logits(self, prompt: Prompt | Messages) -> NDArray[np.float32]:
         """Row `i` holds the logits of the token that would follow token `i`."""
         tokens = self._encode(prompt, room=0)
         rows = np.empty((len(tokens), self._prompts.vocabulary_size), np.float32)
@@ -167,3 +172,9 @@ class Model:
             engine.finish(request)
         finally:
             request.done = True
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return [_plain(each) for each in value] if isinstance(value, list) else value

@@ -1,8 +1,8 @@
 """From whatever a caller gives as a prompt to checked token ids, and back to text."""
 
-import operator
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from numbers import Integral
 from typing import Any, TypeAlias, TypeGuard
 
 from puna.chat import load_template
@@ -63,13 +63,13 @@ class Prompts:
         return self._tokenizer
 
     def _checked(self, tokens: Any) -> list[int]:
-        try:
-            ids = list(map(operator.index, tokens))
-        except TypeError:
-            raise InputError(f"expected text, token ids or messages, not {reprlib.repr(tokens)}") from None
+        ordered = isinstance(tokens, Iterable) and not isinstance(tokens, bytes | bytearray | Mapping | Set)
+        ids: list[Any] = list(tokens) if ordered else [None]
+        if not all(issubclass(kind, Integral) for kind in set(map(type, ids))):
+            raise InputError(f"expected text, token ids or messages, not {reprlib.repr(tokens)}")
         for token in (min(ids, default=0), max(ids, default=0)):
             if not 0 <= token < self.vocabulary_size:
                 raise InputError(
                     f"token id {token} is outside the vocabulary, 0 to {self.vocabulary_size - 1}"
                 )
-        return ids
+        return list(map(int, ids))

@@ -21,6 +21,8 @@ class Stream:
     def __next__(self) -> str:
         request = self._request
         self._engine.run_until(lambda: request.pieces or request.done)
+        if request.done:
+            request.flush()
         if request.pieces:
             self._read.append(request.pieces.popleft())
             return self._read[-1]
@@ -29,12 +31,13 @@ class Stream:
         raise StopIteration
 
     def cancel(self) -> None:
-        """End the reply here. It is safe to call from another thread or a signal handler."""
+        """Draw no more tokens. It is safe to call from another thread or a signal handler."""
         self._request.done = True
 
     def result(self) -> Completion:
         """Finish the reply and return all of it, including what was already read."""
         self._engine.finish(self._request)
+        self._request.flush()
         request, reply = self._request, self._request.reply
         usage = Usage(
             prompt_tokens=request.prompt_length,

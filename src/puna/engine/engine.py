@@ -13,39 +13,42 @@ from puna.sampling.logits import Logits
 
 
 class Engine:
-    """It has no thread of its own. Of those that wait for results, one at a time runs a step for all."""
+    """It has no thread of its own. Of those that wait for results, one at a time runs a step for all.
+
+    A signal handler or KeyboardInterrupt may break in anywhere.
+    """
 
     def __init__(self, backend: Backend, stats: Stats) -> None:
-        self._backend: Backend | None = backend
-        self._stats = stats
+        self._backend, self._stats = backend, stats
         self.scheduler = Scheduler(backend.page_count, backend.max_tokens, backend.max_outputs, stats)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # Unlike a plain lock, a condition retakes it without fail.
         self._step_ended = threading.Condition(self._lock)
         self._waiters = 0
         self._stepper: int | None = None
+        self._closed = self._step_unfinished = False
 
     def submit(self, request: Request) -> None:
         """The request's tokens, and all that it will add, must fit in the cache."""
-        self.scheduler.waiting.append(request)
+        self.scheduler.requests.append(request)
 
     def run_until(self, ready: Callable[[], object]) -> None:
         me = threading.get_ident()
+        if self._stepper == me:
+            raise InputError("the model cannot be used by a signal handler that interrupts its step")
         while not ready():
             try:
                 with self._lock:
                     if self._stepper is not None:
                         self._wait_for_step()
                         continue
-                    if self._backend is None:
+                    if self._closed:
                         raise InputError("the model is closed")
-                    self._stepper, backend = me, self._backend
-                self._step(backend)
+                    self._stepper = me
+                self._step()
             finally:
-                with self._lock:
-                    if self._stepper == me:
-                        self._stepper = None
-                        if self._waiters:
-                            self._step_ended.notify_all()
+                if self._stepper == me:
+                    self._stepper = None
+                    self._announce()
 
     def finish(self, request: Request) -> None:
         """Run until a submitted request is done, and raise its error if it failed."""
@@ -55,49 +58,56 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            backend, self._backend = self._backend, None
+            self._closed = True
+            if self._stepper == threading.get_ident():
+                return  # This is a signal handler, and the step under it closes the back end when it ends.
             while self._stepper is not None:
                 self._wait_for_step()
-        if backend is not None:
-            backend.close()
+            self._backend.close()
+
+    def _announce(self) -> None:
+        with self._lock:
+            if self._waiters:
+                self._step_ended.notify_all()
+            if self._closed and self._stepper is None:
+                self._backend.close()
 
     def _wait_for_step(self) -> None:
         self._waiters += 1
         try:
-            self._step_ended.wait()
+            self._step_ended.wait(timeout=1)  # An interrupted thread may never announce its step's end.
         finally:
             self._waiters -= 1
 
-    def _step(self, backend: Backend) -> None:
-        began = time.perf_counter()
-        try:
-            step = self.scheduler.schedule()
-            rows = backend.run(list(step.values())) if step else ()
-            row = 0
+    def _step(self) -> None:
+        began, stats = time.perf_counter(), self._stats
+        if self._step_unfinished:  # Its bookkeeping may be half done.
+            self.scheduler.start_over()
+        self._step_unfinished = True
+        if step := self.scheduler.schedule():
+            rows, row = self._backend.run(list(step.values())), 0
             for request, chunk in step.items():
                 self.scheduler.record(request, chunk)
-                length = len(request.tokens)
                 for _ in range(chunk.outputs):
-                    _deliver(request, rows[row])
+                    self._deliver(request, rows[row])
                     row += 1
-                self._stats.generated_tokens += len(request.tokens) - length
             self.scheduler.retire()
+            stats.plans_reused += stats.steps > 0
+            stats.steps += 1
+        stats.step_seconds += time.perf_counter() - began
+        self._step_unfinished = False
+
+    def _deliver(self, request: Request, logits: Logits) -> None:
+        if request.done:
+            return
+        length = len(request.tokens)
+        try:
+            request.receive(logits)
+            request.wanted += 1
+        except PunaError as error:
+            request.fail(error)  # It alone fails, and not the others in its step.
         except BaseException:
-            # KeyboardInterrupt can land anywhere, and leave the bookkeeping half done.
-            self.scheduler.start_over()
+            if len(request.tokens) > length:  # Until then, it can simply be given these logits again.
+                request.fail(CancelledError("the reply was interrupted while it took a token"))
             raise
-        self._stats.steps += bool(step)
-        self._stats.step_seconds += time.perf_counter() - began
-
-
-def _deliver(request: Request, logits: Logits) -> None:
-    if request.done:
-        return
-    try:
-        request.receive(logits)
-        request.wanted += 1
-    except PunaError as error:
-        request.fail(error)  # It alone fails, and not the others in its step.
-    except BaseException:
-        request.fail(CancelledError("the request was interrupted while it took a token"))
-        raise
+        self._stats.generated_tokens += len(request.tokens) - length

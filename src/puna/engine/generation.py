@@ -1,5 +1,6 @@
 """A request that draws a reply."""
 
+import threading
 import time
 from collections import deque
 from typing import Literal
@@ -28,8 +29,9 @@ class Generation(Request):
         self.pieces: deque[str] = deque()  # Text that the reader has not taken yet.
         self.finish_reason: FinishReason = "cancelled"  # Until it ends in some other way.
         self.first_token_at = self.last_token_at = 0.0
+        self._writing = threading.Lock()  # A reader that has cancelled may be on another thread.
         if most_tokens == 0:
-            self._finish("length")
+            self.finish_reason, self.done = "length", True
 
     @property
     def reply(self) -> list[int]:
@@ -38,20 +40,28 @@ class Generation(Request):
     def receive(self, logits: Logits) -> None:
         drawn = len(self.tokens) - self.prompt_length
         token = self.sampler.sample(logits, drawn)
-        self.tokens.append(token)
-        self.last_token_at = time.perf_counter()
-        self.first_token_at = self.first_token_at or self.last_token_at
-        if token in self._end_tokens:
-            return self._finish("stop")
-        if self._text is not None and (piece := self._text.push(token)):
-            self.pieces.append(piece)
-        if self._text is not None and self._text.stopped:
-            self._finish("stop")
-        elif drawn + 1 == self._most_tokens:
-            self._finish("length")
-        return None
+        with self._writing:
+            if self.done:
+                return
+            self.tokens.append(token)
+            self.last_token_at = time.perf_counter()
+            self.first_token_at = self.first_token_at or self.last_token_at
+            if token in self._end_tokens or self._write(token):
+                self.finish_reason, self.done = "stop", True
+            elif drawn + 1 == self._most_tokens:
+                self.finish_reason, self.done = "length", True
 
-    def _finish(self, reason: FinishReason) -> None:
-        if self._text is not None and (rest := self._text.flush()):
-            self.pieces.append(rest)
-        self.finish_reason, self.done = reason, True
+    def flush(self) -> None:
+        """Once it is done, give up the text that was held back: part of a character or of a stop string."""
+        with self._writing:
+            if self._text is not None and (rest := self._text.flush()):
+                self.pieces.append(rest)
+            self._text = None
+
+    def _write(self, token: int) -> bool:
+        """Whether a stop string has come."""
+        if self._text is None:
+            return False
+        if piece := self._text.push(token):
+            self.pieces.append(piece)
+        return self._text.stopped

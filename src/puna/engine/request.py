@@ -20,6 +20,10 @@ class Request(ABC):
         self.done = False
         self.error: Exception | None = None
 
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - self.stored
+
     @abstractmethod
     def receive(self, logits: Logits) -> None:
         """Take the logits that follow token `wanted`. They are valid only during the call."""

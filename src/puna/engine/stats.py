@@ -10,12 +10,8 @@ class Stats:
     load_seconds: float = 0.0
     step_seconds: float = 0.0
     steps: int = 0
+    plans_reused: int = 0  # Steps that ran an earlier step's plan. One plan serves batches of every shape.
     prompt_tokens: int = 0
     cached_tokens: int = 0  # Those of the prompts' tokens that the cache already held.
     generated_tokens: int = 0
     preemptions: int = 0
-
-    @property
-    def plans_reused(self) -> int:
-        """Steps that ran a plan which an earlier step had run. One plan serves batches of every shape."""
-        return max(self.steps - 1, 0)

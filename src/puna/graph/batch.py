@@ -33,7 +33,7 @@ class Backend(Protocol):
         """A row for each output, in the batch's order. The next run may overwrite them."""
 
     def close(self) -> None:
-        """Stop any threads."""
+        """Free its threads and memory. A second call does nothing."""
 
 
 def pages_for(tokens: int) -> int:

@@ -14,7 +14,7 @@ class Blocks:
         self.source = source
         self.layers = source.count("block_count")
         self.width = source.count("embedding_length")
-        self.heads = source.count("attention.head_count")
+        self.heads = source.count("attention.head_count", most=self.width)
         self.kv_heads = source.count("attention.head_count_kv", self.heads)
         self.key_size = source.count("attention.key_length", self.width // self.heads, most=LARGEST_HEAD)
         self.value_size = source.count("attention.value_length", self.width // self.heads, most=LARGEST_HEAD)

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from ctypes import addressof, c_double, c_float, c_int32
+from ctypes import Array, addressof, c_double, c_float, c_int32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,28 +30,37 @@ class Sampler:
     ) -> None:
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
         self._draw, self._key = native(draw, isa), stream_key(self.seed, choice, "token")
-        top_k = min(options.top_k or vocabulary, vocabulary) if options.temperature else 1
-        self._ids, self._weights = (c_int32 * top_k)(), (c_float * (top_k + LANES))()
+        self._vocabulary = vocabulary
+        self._top_k = min(options.top_k or vocabulary, vocabulary) if options.temperature else 1
         self._settings = (c_double * len(Setting))(
             options.top_p, options.min_p, max(options.temperature, 1e-30)
         )
-        self._arguments = (
-            vocabulary,
-            addressof(self._ids),
-            top_k,
-            addressof(self._weights),
-            addressof(self._settings),
-        )
+        # A long list is made for each draw, or thousands of waiting requests would fill the memory.
+        self._few = self._candidates() if self._top_k <= FEW else None
 
     def sample(self, logits: Logits, output: int) -> int:
         """Draw token number `output` of the reply, from a contiguous row of the vocabulary's length."""
-        if len(self._ids) > FEW:
-            np.asarray(self._ids)[:] = _ranked(logits)[: len(self._ids)]
-        self._draw(addressof(c_float.from_buffer(logits.data)), output, self._key, *self._arguments)
-        token: int = self._ids[0]
+        ids, weights = self._few or self._candidates()
+        if self._few is None:
+            np.asarray(ids)[:] = _ranked(logits)[: self._top_k]
+        row, settings = addressof(c_float.from_buffer(logits.data)), addressof(self._settings)
+        self._draw(
+            row,
+            output,
+            self._key,
+            self._vocabulary,
+            addressof(ids),
+            self._top_k,
+            addressof(weights),
+            settings,
+        )
+        token: int = ids[0]
         if token == NOT_FINITE:
             raise ModelFileError(DAMAGED)
         return token
+
+    def _candidates(self) -> "tuple[Array[c_int32], Array[c_float]]":
+        return (c_int32 * self._top_k)(), (c_float * (self._top_k + LANES))()
 
 
 def _ranked(logits: Logits) -> NDArray[np.int64]:

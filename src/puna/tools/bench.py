@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from puna.api import loading
-from puna.backends.cpu.plan import memory_needs
+from puna.backends.cpu.plan import MOST_OUTPUTS, memory_needs
 from puna.engine.generation import Generation
 from puna.engine.stats import Stats
 from puna.errors import InputError
@@ -20,7 +20,7 @@ from puna.graph.tensor import in_order
 from puna.jit.compiler import native
 from puna.kernels.probes import read_clock
 from puna.models import build_network
-from puna.options import GenerationOptions, LoadOptions
+from puna.options import LONGEST_CONTEXT, GenerationOptions, LoadOptions
 from puna.progress import Reporter
 from puna.sampling.sampler import Sampler
 
@@ -53,6 +53,13 @@ class Bench:
     def __init__(self, path: Path, options: LoadOptions, workload: Workload, report: Reporter) -> None:
         context = max(workload.depths) + max(workload.prompt_tokens, workload.reply_tokens) + 2
         cache_size = max(workload.sequences) * (context + PAGE_TOKENS)
+        together = min(options.batch_size, MOST_OUTPUTS)
+        if workload.reply_tokens and max(workload.sequences) > together:
+            raise InputError(f"with this batch size, a step decodes at most {together} sequences")
+        if not workload.prompt_tokens and not workload.reply_tokens:
+            raise InputError("with no tokens to prefill or decode, there is nothing to time")
+        if cache_size > LONGEST_CONTEXT:
+            raise InputError(f"these depths and sequences need more than {LONGEST_CONTEXT} tokens of cache")
         options = replace(
             options, context=options.context or context, cache_size=options.cache_size or cache_size
         )
@@ -63,8 +70,6 @@ class Bench:
         self._read_clock = native(read_clock, self.settings.isa)
         if self._runtime.context < context or self.settings.page_count * PAGE_TOKENS < cache_size:
             raise InputError(f"this work needs a context of {context} tokens and a cache of {cache_size}")
-        if max(workload.sequences) > self._runtime.plan.max_outputs:
-            raise InputError(f"a step decodes at most {self._runtime.plan.max_outputs} sequences")
 
     def run(self) -> Iterator[Timing]:
         workload = self._workload
@@ -80,13 +85,13 @@ class Bench:
     def _time(self, phase: str, contexts: list[list[int]], tokens: int) -> Timing:
         plan, stats, seconds = self._runtime.plan, self._stats, []
         plan.take_ticks()
-        first_step, first_tick = stats.steps, self._tick()
+        first_step, elapsed = stats.steps, 0
         for _ in range(self._workload.repeats):
             requests = self._start(contexts, *((tokens, 1) if phase == "prefill" else (1, tokens)))
-            began = time.perf_counter()
+            first_tick, began = self._tick(), time.perf_counter()
             self._finish(requests)
             seconds.append(time.perf_counter() - began)
-        elapsed = self._tick() - first_tick
+            elapsed += self._tick() - first_tick
         profile = {name: spent / elapsed for name, spent in plan.take_ticks().items()}
         profile["Python"] = 1 - sum(profile.values())
         depth, total, taken = len(contexts[0]), tokens * len(contexts), median(seconds)

@@ -12,6 +12,7 @@ from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.pool import Pool, Program
 from puna.backends.cpu.settings import CacheTypes, Settings
 from puna.backends.cpu.weights import Weights, check_types, matrices_of, packed_bytes
+from puna.errors import InputError
 from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS, Batch
 from puna.graph.tensor import Tensor, in_order
@@ -39,28 +40,30 @@ class Plan:
         self.settings = settings
         tensors = in_order(result)
         check_types(tensors)
-        self._weights = Weights(tensors, settings)
-        vocabulary_size = min(table.shape[0] for table in self._weights.tables)
+        weights = Weights(tensors, settings)
+        vocabulary_size = min(table.shape[0] for table in weights.tables)
         self._inputs = Inputs(self.max_tokens, self.max_outputs, self.page_count, vocabulary_size)
 
         # Compiling is Python's work and repacking is native, so the two overlap.
         with ThreadPoolExecutor(1) as compiler:
-            compiling = compiler.submit(self._compile, tensors)
-            self._weights.load(report)
+            compiling = compiler.submit(self._compile, tensors, weights)
+            weights.load(report)
             self._program = compiling.result()
         self._pool = Pool(settings.threads, self._program.scratch_bytes, settings.isa)
 
-    def _compile(self, tensors: list[Tensor]) -> Program:
-        lowering, result = Lowering(tensors, self._weights, self._inputs, self.settings), tensors[-1]
+    def _compile(self, tensors: list[Tensor], weights: Weights) -> Program:
+        lowering, result = Lowering(tensors, weights, self._inputs, self.settings), tensors[-1]
         output = lowering.floats(result)
         results = allocate(output.size)
         output.lasting, output.address = True, results.ctypes.data
         self._results = results.view(np.float32).reshape(-1, row_stride(result.width))[:, : result.width]
         self._count, self._repeat = self._inputs.count(result.rows.kind).data, result.rows.repeat
-        self._memory = [lowering.schedule.place_buffers(), *lowering.memory]
+        self._memory = [weights, results, lowering.schedule.place_buffers(), *lowering.memory]
         return Program(lowering.schedule.bind(), self.settings.isa)
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
+        if not self._memory:
+            raise InputError("the model is closed")
         self._inputs.fill(batch)
         self._pool.run(self._program)
         return self._results[: self._count[0] * self._repeat]
@@ -70,5 +73,6 @@ class Plan:
         return self._program.take_ticks()
 
     def close(self) -> None:
-        """Stop the threads. The memory goes with the last reference to the plan."""
         self._pool.close()
+        self._memory.clear()
+        self._results = np.empty((0, 0), np.float32)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.worker import IDLE, MOST_CALLS, SHARED_WORDS, Call, Shared, work
-from puna.errors import UnsupportedError
+from puna.errors import OutOfMemoryError, UnsupportedError
 from puna.jit.compiler import address_of, native
 from puna.jit.isa import InstructionSet
 from puna.kernels.tasks import TaskKernel
@@ -86,7 +86,11 @@ class Pool:
         for alarm in self._alarms:
             arguments = (self._work, self._shared, allocate(scratch_bytes), alarm)
             helper = threading.Thread(target=_help, args=arguments, name="puna-worker", daemon=True)
-            helper.start()
+            try:
+                helper.start()
+            except RuntimeError:
+                self.close()
+                raise OutOfMemoryError(f"the system refuses to start {threads} threads") from None
             helpers.append(helper)
 
     def run(self, program: Program) -> None:
