@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from puna.engine.request import Request
 from puna.engine.scheduler import Scheduler
@@ -21,9 +23,9 @@ class Engine:
     def __init__(self, backend: Backend, stats: Stats) -> None:
         self._backend, self._stats = backend, stats
         self.scheduler = Scheduler(backend.page_count, backend.max_tokens, backend.max_outputs, stats)
-        self._lock = threading.RLock()  # Unlike a plain lock, a condition retakes it without fail.
-        self._step_ended = threading.Condition(self._lock)
-        self._waiters = 0
+        self._lock = threading.RLock()
+        # One for each thread that waits. A Condition would do, but an interrupt can leave its lock astray.
+        self._alarms: list[SimpleQueue[None]] = []
         self._stepper: int | None = None
         self._closed = self._step_unfinished = False
 
@@ -38,13 +40,14 @@ class Engine:
         while not ready():
             try:
                 with self._lock:
-                    if self._stepper is not None:
-                        self._wait_for_step()
-                        continue
                     if self._closed:
                         raise InputError("the model is closed")
-                    self._stepper = me
-                self._step()
+                    if self._stepper is None:
+                        self._stepper = me
+                if self._stepper == me:
+                    self._step()
+                else:
+                    self._wait_for_step()
             finally:
                 if self._stepper == me:
                     self._stepper = None
@@ -59,25 +62,23 @@ class Engine:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._stepper == threading.get_ident():
-                return  # This is a signal handler, and the step under it closes the back end when it ends.
-            while self._stepper is not None:
-                self._wait_for_step()
-            self._backend.close()
+        # Under a signal handler that interrupts a step, that step's end closes the back end.
+        while self._stepper not in (None, threading.get_ident()):
+            self._wait_for_step()
+        self._announce()
 
     def _announce(self) -> None:
         with self._lock:
-            if self._waiters:
-                self._step_ended.notify_all()
+            while self._alarms:
+                self._alarms.pop().put(None)
             if self._closed and self._stepper is None:
                 self._backend.close()
 
     def _wait_for_step(self) -> None:
-        self._waiters += 1
-        try:
-            self._step_ended.wait(timeout=1)  # An interrupted thread may never announce its step's end.
-        finally:
-            self._waiters -= 1
+        self._alarms.append(alarm := SimpleQueue[None]())
+        if self._stepper is not None:
+            with suppress(Empty):
+                alarm.get(timeout=1)  # An interrupted thread may never announce its step's end.
 
     def _step(self) -> None:
         began, stats = time.perf_counter(), self._stats
