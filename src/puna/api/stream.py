@@ -1,5 +1,6 @@
 """A reply that is read as it is drawn."""
 
+import weakref
 from typing import Self
 
 from puna.api.results import Completion, Usage
@@ -13,6 +14,7 @@ class Stream:
     def __init__(self, engine: Engine, request: Generation) -> None:
         self._engine, self._request = engine, request
         self._read: list[str] = []
+        weakref.finalize(self, setattr, request, "done", True)
         engine.submit(request)
 
     def __iter__(self) -> Self:
@@ -55,7 +57,4 @@ class Stream:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.cancel()
-
-    def __del__(self) -> None:
         self.cancel()
