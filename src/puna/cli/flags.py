@@ -1,13 +1,15 @@
 """Flags that several commands share, and those made from the fields of an options record."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from puna.cli.messages import show_everything
+from puna.cli.prompt import read_text
 from puna.errors import InputError
 from puna.options import Options
 
@@ -32,7 +34,7 @@ def with_flags_of(*records: type[Options]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        made = [_parameter(field) for record in records for field in _flagged(record)]
+        made = [each for record in records for field in _flagged(record) for each in _parameters(field)]
         command.__signature__ = signature.replace(parameters=own + made)  # type: ignore[attr-defined]
         return command
 
@@ -43,14 +45,19 @@ def chosen(record: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]
     """The checked values that the flags gave to this record's fields."""
     values = {}
     for field in _flagged(record):
-        value = keywords[field.name]
+        value, flag = keywords[field.name], field.metadata["flags"][0]
+        if (path := keywords.get(f"{field.name}_file")) is not None:
+            if value is not None:
+                raise InputError(f"{flag} and {field.metadata['file_flag']} cannot both be given")
+            value, flag = read_text(path), str(path)
         # As in llama.cpp, -1 asks for the default, and so does 0 where it cannot be meant.
         if value is None or (field.default is None and value in (-1, field.metadata["least"] - 1)):
             continue
         try:
+            value = field.metadata["parse"](value) if field.metadata["parse"] else value
             record(**{field.name: value})
         except InputError as error:
-            raise InputError(str(error).replace(field.name, field.metadata["flags"][0], 1)) from None
+            raise InputError(str(error).replace(field.name, flag, 1)) from None
         values[field.name] = value
     return values
 
@@ -59,17 +66,20 @@ def _flagged(record: type[Options]) -> list[Field[Any]]:
     return [field for field in fields(record) if field.metadata.get("flags")]
 
 
-def _parameter(field: Field[Any]) -> inspect.Parameter:
-    repeated = field.metadata["kind"] is list
-    kind = list[str] if repeated else field.metadata["kind"]
-    metavar = "TEXT" if repeated else {int: "N", float: "X", str: "TEXT"}.get(kind)
-    option = typer.Option(*field.metadata["flags"], help=field.metadata["help"], metavar=metavar)
-    return inspect.Parameter(
-        field.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None if repeated else field.default,
-        annotation=Annotated[kind | None, option],
-    )
+def _parameters(field: Field[Any]) -> Iterator[inspect.Parameter]:
+    about, repeated = field.metadata, field.metadata["kind"] is list
+    metavar = {int: "N", float: "X", bool: None}.get(about["kind"], "TEXT")
+    option = typer.Option(*about["flags"], help=about["help"], metavar=metavar)
+    default = None if repeated or about["parse"] else field.default
+    yield _parameter(field.name, list[str] if repeated else about["kind"], option, default)
+    if about["file_flag"]:
+        option = typer.Option(about["file_flag"], help=f"Read {about['flags'][0]} from here.", metavar="FILE")
+        yield _parameter(f"{field.name}_file", Path, option, None)
+
+
+def _parameter(name: str, kind: Any, option: Any, default: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 _OVERRIDE_TYPES: dict[str, Callable[[str], Any]] = {

@@ -24,7 +24,7 @@ class GivenPrompt:
         if self.may_be_piped and _stdin_is_idle():
             say("warning: nothing has come on stdin, so it is ignored; -f - waits for it")
         elif self.may_be_piped:
-            piped = _read(STDIN)
+            piped = read_text(STDIN)
         # Editors and `echo` add a final newline unasked. Further blank lines matter only in a raw text.
         read = [each.removesuffix("\n") if raw else each.rstrip() for each in (self.from_file, piped)]
         if not (any(read) or self.typed):
@@ -40,13 +40,13 @@ def gather_prompt(typed: str | None, file: Path | None) -> GivenPrompt | None:
     if (typed is None and file is None) or file == Path("/dev/stdin"):
         file = STDIN
     may_be_piped = file != STDIN and sys.stdin is not None and not terminal
-    given = GivenPrompt(_read(file) if file else "", typed or "", may_be_piped)
+    given = GivenPrompt(read_text(file) if file else "", typed or "", may_be_piped)
     if not may_be_piped:
         given.text(raw=True)  # Refuse an empty prompt before any model is fetched.
     return given
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with open(0 if path == STDIN else path, encoding="utf-8-sig", closefd=path != STDIN) as file:
             return file.read()
