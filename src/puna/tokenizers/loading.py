@@ -5,8 +5,9 @@ from collections.abc import Callable
 from puna.errors import UnsupportedError
 from puna.formats.metadata import Metadata
 from puna.tokenizers.byte_level import ByteLevel
+from puna.tokenizers.scheme import Scheme
 from puna.tokenizers.sentencepiece import SentencePiece
-from puna.tokenizers.tokenizer import Scheme, Tokenizer
+from puna.tokenizers.tokenizer import Tokenizer
 from puna.tokenizers.vocabulary import Vocabulary
 
 SCHEMES: dict[str, Callable[[Metadata, Vocabulary], Scheme]] = {"gpt2": ByteLevel, "llama": SentencePiece}

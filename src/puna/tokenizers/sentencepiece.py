@@ -1,24 +1,26 @@
 """SentencePiece's BPE: merge characters into the best-scored tokens, and spell the rest in bytes."""
 
 import re
+from typing import ClassVar
 
 import numpy as np
 
 from puna.formats.metadata import Metadata
 from puna.tokenizers.merging import WordCache, merge
+from puna.tokenizers.scheme import Scheme
 from puna.tokenizers.vocabulary import TokenType, Vocabulary
 
 SPACE = "▁"
 _BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
 
 
-class SentencePiece:
-    default_bos, default_eos = 1, 2
+class SentencePiece(Scheme):
+    default_ids: ClassVar = {"unk": 0, "bos": 1, "eos": 2}
     needs_bos = True
 
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
         self.adds_space = metadata.flag("tokenizer.ggml.add_space_prefix", True)
-        self._texts = texts = vocabulary.texts
+        texts = vocabulary.texts
         scores = metadata.numbers("tokenizer.ggml.scores", np.zeros(len(texts)))
         vocabulary.check_length(scores, "scores")
         self._ranks: list[float] = (-scores).tolist()
@@ -34,8 +36,10 @@ class SentencePiece:
         spaced = " " + text if self.adds_space else text
         return self._cache.encode(self._words.findall(spaced.replace(" ", SPACE)), self._encode_word)
 
-    def piece(self, token: int) -> bytes:
-        text = self._texts[token]
+    def written(self, piece: bytes) -> str:
+        return piece.decode(errors="surrogateescape").replace(" ", SPACE)
+
+    def piece(self, text: str) -> bytes:
         if text in _BYTES:
             return bytes([_BYTES[text]])
         return text.replace(SPACE, " ").encode(errors="surrogateescape")

@@ -1,7 +1,7 @@
 """A reply's text, token by token."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from puna.tokenizers.tokenizer import Tokenizer
 
@@ -9,14 +9,21 @@ from puna.tokenizers.tokenizer import Tokenizer
 class TextStream:
     """Gives out only text that no later token can change, so its chunks add up to the whole reply.
 
-    `strip_leading_space` drops the space that SentencePiece puts before a text's first word.
+    `strip_leading_space` drops the space that SentencePiece puts before a text's first word. Control
+    tokens have no text, except those in `special`.
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, stop: Sequence[str] = (), *, strip_leading_space: bool = False
+        self,
+        tokenizer: Tokenizer,
+        stop: Sequence[str] = (),
+        *,
+        strip_leading_space: bool = False,
+        special: Container[int] = (),
     ) -> None:
         self.stopped = False
         self._tokenizer = tokenizer
+        self._special = special
         self._stop = [text for text in ([stop] if isinstance(stop, str) else stop) if text]
         self._first_characters = {text[0] for text in self._stop}
         self._strip_space = strip_leading_space and tokenizer.adds_space
@@ -25,7 +32,7 @@ class TextStream:
 
     def push(self, token: int) -> str:
         """The text that is now safe to show. Nothing follows a stop string."""
-        piece = self._tokenizer.piece(token)
+        piece = self._tokenizer.piece(token, special=token in self._special)
         if self._strip_space and piece:
             piece, self._strip_space = piece.removeprefix(b" "), False
         return self._release(self._decoder.decode(piece))

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from functools import cache
+from dataclasses import replace
 from numbers import Integral
-from typing import Protocol
 
 from puna.errors import InputError, ModelFileError
 from puna.formats.metadata import Metadata
 from puna.tokenizers.added_tokens import AddedTokens
+from puna.tokenizers.scheme import Scheme
+from puna.tokenizers.special import find_special_tokens
 from puna.tokenizers.vocabulary import TokenType, Vocabulary
 
 # U+DC80 to U+DCFF are left alone. They are how Python carries bytes that are not UTF-8.
@@ -19,31 +20,13 @@ _LIKE_CONTROL = re.compile(r"<[|｜].+[|｜]>|<start_of_turn>|\[/?INST\]")
 _WHITESPACE = " \t\n\r\v\f"
 
 
-class Scheme(Protocol):
-    """One vocabulary type's way to encode the text between added tokens."""
-
-    @property
-    def adds_space(self) -> bool:
-        """Whether `encode` puts a space before its text."""
-
-    # What holds when the file does not say.
-    @property
-    def needs_bos(self) -> bool: ...
-    @property
-    def default_bos(self) -> int | None: ...
-    @property
-    def default_eos(self) -> int | None: ...
-
-    def encode(self, text: str) -> list[int]: ...
-    def piece(self, token: int) -> bytes: ...
-
-
 class Tokenizer:
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary, scheme: Scheme) -> None:
         self.size = len(vocabulary.texts)
-        self.bos = vocabulary.special_id("bos", scheme.default_bos)
-        self.eos = vocabulary.special_id("eos", scheme.default_eos)
-        self.end_tokens = vocabulary.end_tokens | (frozenset() if self.eos is None else {self.eos})
+        newline = next((vocabulary.ids[text] for text in scheme.newlines if text in vocabulary.ids), None)
+        found = find_special_tokens(metadata, vocabulary.ids, self.size, scheme.default_ids)
+        self.special = replace(found, newline=newline)
+        self.bos, self.eos, self.end_tokens = self.special.bos, self.special.eos, self.special.end
         self.adds_space = scheme.adds_space
         self.needs_bos = metadata.flag(
             "tokenizer.ggml.add_bos_token", scheme.needs_bos and self.bos is not None
@@ -53,14 +36,16 @@ class Tokenizer:
 
         self._scheme = scheme
         self._composes = metadata.flag("tokenizer.ggml.normalizer.nfc", False)
-        self._ordinary_piece = cache(scheme.piece)
+        self._vocabulary = vocabulary
+        self._pieces: list[bytes] = []
         self._control = frozenset(vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN))
         self._unused = frozenset(vocabulary.of_type(TokenType.UNUSED))
         added = [*vocabulary.of_type(TokenType.USER_DEFINED), *self._control]
         self._added_texts = {token: vocabulary.texts[token] for token in added}
         self._added = AddedTokens({text: token for token, text in self._added_texts.items()})
         lookalikes = {token for token, text in self._added_texts.items() if _LIKE_CONTROL.fullmatch(text)}
-        self._guarded = self._control | self.end_tokens | lookalikes | {self.bos}
+        infill = (self.special.fim_prefix, self.special.fim_suffix, self.special.fim_middle)
+        self._guarded = self._control | self.end_tokens | lookalikes | {self.bos, *infill}
         self._absorbs_whitespace = _absorbing_tokens(metadata, self._added_texts)
 
     def encode(self, text: str | bytes, *, add_bos: bool = False, special: bool = False) -> list[int]:
@@ -85,7 +70,26 @@ class Tokenizer:
             return b""
         if token in self._added_texts:
             return self._added_texts[token].encode(errors="surrogateescape")
-        return self._ordinary_piece(token)
+        return self._scheme.piece(self._vocabulary.texts[token])
+
+    def pieces(self) -> list[bytes]:
+        """Every token's bytes, with control tokens written out. Callers share the list."""
+        if not self._pieces:
+            pieces = list(map(self._scheme.piece, self._vocabulary.texts))
+            for token in (*self._added_texts, *self._unused):
+                pieces[token] = self.piece(token, special=True)
+            self._pieces = pieces
+        return self._pieces
+
+    def is_control(self, token: int) -> bool:
+        """Whether the token is parsed and shown only on request."""
+        return token in self._control
+
+    def token_id(self, text: str) -> int | None:
+        """The token whose whole text this is."""
+        data = _LONE_SURROGATE.sub("\ufffd", text).encode(errors="surrogateescape")
+        found = map(self._vocabulary.ids.get, (text, self._scheme.written(data)))
+        return next((id for id in found if id is not None and self.piece(id, special=True) == data), None)
 
     def decode(self, tokens: Iterable[int], *, special: bool = False) -> str:
         """The inverse of `encode`. Bytes that are not UTF-8 become U+FFFD."""

@@ -7,7 +7,7 @@ from puna.convert.checkpoint import Checkpoint
 from puna.convert.settings import Settings
 from puna.convert.vocabulary.table import TokenTable
 from puna.errors import UnsupportedError
-from puna.tokenizers.vocabulary import END_TEXTS, OVERRULED_BY
+from puna.tokenizers.special import END_TEXTS, OVERRULED_BY
 
 logger = logging.getLogger(__name__)
 
