@@ -1,0 +1,19 @@
+"""Constraints to token masks. Every constraint becomes Lark text, from which llguidance makes the masks."""
+
+from puna.grammar.constraint import Constraint
+from puna.grammar.lark import Grammar, embedded, literal, token_rule
+from puna.grammar.masks import Masks
+from puna.grammar.requests import grammar_of, parsed
+from puna.grammar.schemas import json_rule
+
+__all__ = [
+    "Constraint",
+    "Grammar",
+    "Masks",
+    "embedded",
+    "grammar_of",
+    "json_rule",
+    "literal",
+    "parsed",
+    "token_rule",
+]

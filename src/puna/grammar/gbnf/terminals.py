@@ -1,0 +1,59 @@
+"""Choosing terminals that a greedy lexer cannot misread.
+
+llguidance runs all the terminals that may come next side by side, and ends them only at a byte that none
+can take. So it loses a parse wherever one terminal may end before a byte with which one may also go on.
+Splitting the one that goes on cures that, at worst into single characters, which never go on.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from puna.grammar.gbnf.automaton import Automaton, Budget, OutOfBudgetError
+from puna.grammar.gbnf.nodes import Characters, Node, Rules
+
+_STEPS = 500_000
+
+
+def choose_terminals(rules: Rules) -> Callable[[Node], bool]:
+    """Which nodes the parser may leave whole to the lexer."""
+    split: set[Node] = set()
+
+    def is_terminal(node: Node) -> bool:
+        return node.is_regular and node not in split
+
+    if rules["root"].is_regular:
+        return is_terminal
+    budget = Budget(_STEPS)
+    try:
+        while greedy := _too_greedy(Automaton(rules, is_terminal, budget), budget):
+            split |= greedy
+    except OutOfBudgetError:
+        return lambda node: isinstance(node, Characters)
+    return is_terminal
+
+
+def _too_greedy(automaton: Automaton, budget: Budget) -> set[Node]:
+    """Follow every text at once, as sets of states, and note the terminals that go on where one may end."""
+    greedy: set[Node] = set()
+
+    def by_byte(states: Iterable[int]) -> dict[int, set[int]]:
+        targets = defaultdict(set)
+        for state in states:
+            if step := automaton.steps.get(state):
+                budget.spend(1 + len(step.kinds) // 8)
+                for kind in step.kinds:
+                    targets[kind].add(step.target)
+        return targets
+
+    pending = [frozenset([automaton.start])]
+    seen = set(pending)
+    while pending:
+        inside = automaton.reach(pending.pop(), leave_terminals=False)
+        going_on = by_byte(inside)
+        starting = by_byte(automaton.reach(inside & automaton.terminal_ends, leave_terminals=True))
+        for kind in going_on.keys() & starting.keys():
+            greedy.update(automaton.owners[state] for state in going_on[kind])
+        following = {frozenset(states) for states in (*going_on.values(), *starting.values())} - seen
+        seen |= following
+        pending += following
+    return greedy

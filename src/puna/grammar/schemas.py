@@ -1,0 +1,117 @@
+"""A JSON Schema as a Lark expression. llguidance compiles it, and this checks it and sets the layout."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from puna.errors import InputError
+from puna.grammar.library import fault_in
+from puna.options.constraints import LONGEST_CONSTRAINT
+
+DEEPEST_SCHEMA = 100
+# Between two JSON tokens: a space, or a new line and its indent. A model cannot get stuck in that.
+_LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n{1,2}[\x20\t]{0,40}"}}
+
+_DEFINITIONS = ("$defs", "definitions")
+_NAMED = (*_DEFINITIONS, "properties", "patternProperties")
+_UNNAMED = ("items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_MOST_PARTS_TRIED = 200
+
+Schema = dict[str, Any]
+
+
+def json_rule(schema: Any) -> str:
+    """An expression for JSON that obeys a schema, which is a mapping or a Pydantic class."""
+    try:
+        plain = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
+        text = json.dumps(plain, allow_nan=False, ensure_ascii=False, default=_as_dict)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"json_schema cannot be written as JSON: {str(error).splitlines()[0]}") from None
+    if len(text) > LONGEST_CONSTRAINT:
+        raise InputError(f"json_schema has {len(text):,} characters, and the limit is {LONGEST_CONSTRAINT:,}")
+    return _checked_rule(text)
+
+
+@lru_cache(maxsize=64)
+def _checked_rule(text: str) -> str:
+    schema = json.loads(text)
+    if not isinstance(schema, dict):
+        raise InputError(f"json_schema must be a JSON object, not {type(schema).__name__}")
+    _check_depth(schema)
+    # Checked before objects are closed, which could make the branches of a `oneOf` only seem exclusive.
+    if fault := _fault(schema):
+        raise InputError(f"json_schema, at {_place(schema, fault)}: {fault}")
+    _close_objects(schema)
+    return _rule(schema)
+
+
+def _as_dict(value: Any) -> Schema:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return dict(value)
+
+
+def _rule(schema: Schema) -> str:
+    return f"%json {json.dumps(schema | _LAYOUT)}"
+
+
+def _fault(schema: Schema) -> str:
+    return fault_in(f"start: {_rule(schema)}").removeprefix("failed to compile JSON schema: ")
+
+
+def _check_depth(schema: Schema) -> None:
+    level: list[Any] = [schema]
+    for _ in range(DEEPEST_SCHEMA):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for values in inside for each in values if isinstance(each, dict | list)]
+    if level:
+        raise InputError(f"json_schema is nested more than {DEEPEST_SCHEMA} levels deep")
+
+
+def _children(schema: Schema) -> Iterator[tuple[str, Schema]]:
+    for keyword in (*_NAMED, *_UNNAMED):
+        value = schema.get(keyword)
+        if isinstance(value, list):
+            found = {f"{keyword}/{index}": each for index, each in enumerate(value)}
+        elif isinstance(value, dict) and keyword in _NAMED:
+            found = {f"{keyword}/{name}": each for name, each in value.items()}
+        else:
+            found = {keyword: value}
+        yield from ((path, each) for path, each in found.items() if isinstance(each, dict))
+
+
+def _parts(schema: Schema, path: str = "#") -> Iterator[tuple[str, Schema]]:
+    """Every schema in this one, inner ones first, with its JSON pointer."""
+    for step, child in _children(schema):
+        yield from _parts(child, f"{path}/{step}")
+    yield path, schema
+
+
+def _place(schema: Schema, fault: str) -> str:
+    """llguidance does not say where a fault is, so look for the first part that has it by itself."""
+    definitions = {keyword: schema[keyword] for keyword in _DEFINITIONS if keyword in schema}
+    for path, part in islice(_parts(schema), _MOST_PARTS_TRIED):
+        if (own := _fault(part | definitions)) and own in fault:
+            return path
+    return "#"
+
+
+def _close_objects(schema: Schema) -> None:
+    """As in llama.cpp, an object that lists its properties gets no others unless the schema mentions them."""
+    parts = [part for _, part in _parts(schema)]
+    # Where schemas are intersected, one may list the properties that another leaves out.
+    if any(map(_intersects, parts)):
+        return
+    for part in parts:
+        listed, required = part.get("properties"), part.get("required", [])
+        mentions_others = part.keys() & {"additionalProperties", "patternProperties", "minProperties"}
+        if isinstance(listed, dict) and not mentions_others and all(name in listed for name in required):
+            part["additionalProperties"] = False
+
+
+def _intersects(part: Schema) -> bool:
+    shapes = part.keys() & {"allOf", "anyOf", "oneOf", "$ref", "const", "enum"}
+    own_shape = part.keys() & {"properties", "required", "minProperties", "additionalProperties", "items"}
+    return len(shapes) + bool(own_shape) > 1 or len(part.get("allOf", ())) > 1
