@@ -12,10 +12,10 @@ PROGRAM = """
 import numpy as np
 from puna.jit import host
 from puna.options import GenerationOptions
-from puna.sampling.logits import logprob
+from puna.sampling.logits import logprobs
 from puna.sampling.sampler import Sampler
 logits, isa = np.float32([1, 500, 3]), host.selected()
-print(Sampler(GenerationOptions(), 3, isa).sample(logits, 0), logprob(logits, 2, isa))
+print(Sampler(GenerationOptions(), 3, isa, None).sample(logits, [], 0), logprobs(logits, 2, 0, isa)[0])
 """
 
 
@@ -31,16 +31,16 @@ def run_at_once(count, cache, **variables):
 
 def test_processes_share_a_cache_and_mend_it(tmp_path):
     entries = run_at_once(3, tmp_path)
-    assert [path.suffix for path in entries] == [".o", ".o"]
+    assert {path.suffix for path in entries} == {".o"}
     assert run_at_once(1, tmp_path) == entries
     contents = {path: path.read_bytes() for path in entries}
-    first, second = entries
+    first, second, *_ = entries
     first.write_bytes(contents[first][:100])
     second.write_bytes(contents[first])
     run_at_once(2, tmp_path)
     assert {path: path.read_bytes() for path in entries} == contents
     if host.selected().name != "portable":
-        assert len(run_at_once(1, tmp_path, PUNA_CPU="portable")) == 4
+        assert len(run_at_once(1, tmp_path, PUNA_CPU="portable")) == 2 * len(entries)
 
 
 def test_any_flipped_bit_is_noticed(tmp_path, monkeypatch):

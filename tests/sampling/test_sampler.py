@@ -12,9 +12,9 @@ PROBABILITIES = np.array([0.1, 0.4, 0.02, 0.3, 0.18])
 UNFILTERED = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 1}
 
 
-def shares(logits, draws=3000, **options):
-    sampler = Sampler(GenerationOptions(**UNFILTERED | options), len(logits), host.selected())
-    counts = Counter(sampler.sample(np.float32(logits), output) for output in range(draws))
+def shares(logits, draws=10_000, **options):
+    sampler = Sampler(GenerationOptions(**UNFILTERED | options), len(logits), host.selected(), None)
+    counts = Counter(sampler.sample(np.float32(logits), [], output) for output in range(draws))
     return np.array([counts[token] for token in range(len(logits))]) / draws
 
 

@@ -25,7 +25,8 @@ from puna.errors import CancelledError, InputError, PromptTooLongError
 from puna.models import build_network
 from puna.options import GenerationOptions, LoadOptions
 from puna.progress import Progress
-from puna.sampling.logits import Logits, logprob
+from puna.sampling.logits import Logits
+from puna.sampling.logits import logprobs as logprobs_of
 from puna.sampling.sampler import Sampler
 
 logger = logging.getLogger(__name__)
@@ -109,7 +110,7 @@ class Model:
         room = runtime.context - len(tokens)
         most = room if settings.max_tokens is None else min(room, settings.max_tokens)
         text = self._prompts.text_stream(settings.stop, opens_text=is_conversation(prompt))
-        sampler = Sampler(settings, self._prompts.vocabulary_size, runtime.isa)
+        sampler = Sampler(settings, self._prompts.vocabulary_size, runtime.isa, self._prompts._tokenizer)
         return Stream(runtime.engine, Generation(tokens, most, sampler, self._prompts.end_tokens, text))
 
     def generate_many(self, prompts: Iterable[Prompt | Messages], **options: Any) -> list[Completion]:
@@ -127,7 +128,7 @@ class Model:
 
         def read(index: int, logits: Logits) -> None:
             if index + 1 < len(tokens):
-                logprobs[index + 1] = logprob(logits, tokens[index + 1], isa)
+                logprobs[index + 1] = logprobs_of(logits, tokens[index + 1], 0, isa)[0]
 
         self._read(Reading(tokens, read))
         return Score(tokens=tokens, logprobs=logprobs)

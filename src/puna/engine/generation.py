@@ -39,7 +39,7 @@ class Generation(Request):
 
     def receive(self, logits: Logits) -> None:
         drawn = len(self.tokens) - self.prompt_length
-        token = self.sampler.sample(logits, drawn)
+        token = self.sampler.sample(logits, self.tokens, drawn)
         with self._writing:
             if self.done:
                 return

@@ -1,70 +1,93 @@
-"""Top-k, top-p, min-p and then temperature, in llama.cpp's order."""
+"""Draws the tokens of one reply."""
 
-import hashlib
+import math
 import secrets
-from ctypes import Array, addressof, c_double, c_float, c_int32
+from array import array
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from puna.errors import ModelFileError
-from puna.jit.compiler import native
+from puna.errors import InputError
 from puna.jit.isa import InstructionSet
-from puna.jit.types import LANES
-from puna.kernels.logits import FEW, NOT_FINITE, Setting, draw
-from puna.options import GenerationOptions
-from puna.sampling.logits import DAMAGED, Logits
-
-
-def stream_key(seed: int, choice: int, purpose: str) -> int:
-    """Names a stream of random numbers, which has one for each token of a reply."""
-    digest = hashlib.blake2b(f"{seed} {choice} {purpose}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
+from puna.kernels.sampling import drawing, layout, selection
+from puna.kernels.sampling.candidates import NO_TOKEN
+from puna.kernels.sampling.program import Step
+from puna.options.sampling import SamplingOptions
+from puna.sampling.bias import bias_steps, biases_of
+from puna.sampling.chain import build_chain, stream_key
+from puna.sampling.logits import Logits, check_finite
+from puna.sampling.mirostat import Mirostat
+from puna.sampling.processors import Mask, process
+from puna.sampling.workspace import Workspace, shared_runner
+from puna.tokenizers import Tokenizer
 
 
 class Sampler:
-    """A step empties the CPU's caches, after which each call to NumPy costs more than the whole kernel."""
+    """The mask comes first, then users' processors, the biases and the chain."""
 
     def __init__(
-        self, options: GenerationOptions, vocabulary: int, isa: InstructionSet, choice: int = 0
+        self,
+        options: SamplingOptions,
+        vocabulary_size: int,
+        isa: InstructionSet,
+        tokenizer: Tokenizer | None,
+        choice: int = 0,
     ) -> None:
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
-        self._draw, self._key = native(draw, isa), stream_key(self.seed, choice, "token")
-        self._vocabulary = vocabulary
-        self._top_k = min(options.top_k or vocabulary, vocabulary) if options.temperature else 1
-        self._settings = (c_double * len(Setting))(
-            options.top_p, options.min_p, max(options.temperature, 1e-30)
-        )
-        # A long list is made for each draw, or thousands of waiting requests would fill the memory.
-        self._few = self._candidates() if self._top_k <= FEW else None
+        self._isa, self._runner = isa, shared_runner(vocabulary_size, isa)
+        self._mask_bytes = (vocabulary_size + 31) // 32 * 4
+        self._processors = options.logits_processors
+        self._mirostat = Mirostat(options) if options.mirostat else None
 
-    def sample(self, logits: Logits, output: int) -> int:
-        """Draw token number `output` of the reply, from a contiguous row of the vocabulary's length."""
-        ids, weights = self._few or self._candidates()
-        if self._few is None:
-            np.asarray(ids)[:] = _ranked(logits)[: self._top_k]
-        row, settings = addressof(c_float.from_buffer(logits.data)), addressof(self._settings)
-        self._draw(
-            row,
-            output,
-            self._key,
-            self._vocabulary,
-            addressof(ids),
-            self._top_k,
-            addressof(weights),
-            settings,
+        biases = biases_of(options, vocabulary_size, tokenizer)
+        bans = {token: amount for token, amount in biases.items() if amount == -math.inf}
+        self._bans = self._encode(bias_steps(bans))
+        self._biases = self._encode(bias_steps({token: biases[token] for token in biases.keys() - bans}))
+
+        chain = build_chain(options, vocabulary_size, tokenizer, stream_key(self.seed, choice, "xtc"))
+        self._chain = [link.encode(isa) if isinstance(link, Step) else link for link in chain]
+        # The usual chain starts by ranking, which needs no copy of the logits.
+        ranks_first = chain and isinstance(chain[0], Step) and chain[0].kernel is selection.keep_few(1).kernel
+        self._copy = b"" if ranks_first and not biases else layout.copy(0).encode(isa)
+        draw = [drawing.weigh(), drawing.draw(stream_key(self.seed, choice, "token"))]
+        self._draw = self._encode(
+            [selection.cut(), *draw, drawing.take_log_total()] if self._mirostat else draw
         )
-        token: int = ids[0]
-        if token == NOT_FINITE:
-            raise ModelFileError(DAMAGED)
+
+    def sample(self, logits: Logits, tokens: Sequence[int], output: int, allowed: Mask | None = None) -> int:
+        """Draw token number `output` of the reply, which follows `tokens`. A second call gives the same.
+
+        `logits` is a contiguous row of the vocabulary's length, and is left as it is.
+        """
+        copy = self._copy
+        if allowed is not None:
+            mask = array("b", allowed.tobytes())
+            if len(mask) != self._mask_bytes:
+                raise ValueError(f"a mask must have {self._mask_bytes} bytes, not {len(mask)}")
+            copy = layout.copy(mask.buffer_info()[0]).encode(self._isa)
+        chain = [link if isinstance(link, bytes) else link(tokens).encode(self._isa) for link in self._chain]
+        if self._mirostat:
+            chain.append(self._mirostat.filter(output).encode(self._isa))
+        rest = b"".join([self._biases, *chain, self._draw])
+        processed = process(self._processors, logits, tokens, allowed) if self._processors else logits
+
+        token, logprob = self._runner.run(copy + self._bans + rest, processed, output, _drawn)
+        if token == NO_TOKEN and allowed is not None:
+            # A constraint overrules the bans, and if need be the processors.
+            token, logprob = self._runner.run(copy + rest, processed, output, _drawn)
+            if token == NO_TOKEN:
+                token, logprob = self._runner.run(copy + rest, logits, output, _drawn)
+        if token == NO_TOKEN:
+            check_finite(logits)
+            cause = "logits_processors or logit_bias" if allowed is None else "the constraint"
+            raise InputError(f"{cause} left no token to draw")
+        if self._mirostat:
+            self._mirostat.observe(output, logprob)
         return token
 
-    def _candidates(self) -> "tuple[Array[c_int32], Array[c_float]]":
-        return (c_int32 * self._top_k)(), (c_float * (self._top_k + LANES))()
+    def _encode(self, steps: Iterable[Step]) -> bytes:
+        return b"".join(step.encode(self._isa) for step in steps)
 
 
-def _ranked(logits: Logits) -> NDArray[np.int64]:
-    """All ids, best first. The keys are unique, so NumPy's fastest sort has only one answer."""
-    bits = logits.view(np.int32).astype(np.int64)
-    keys = np.where(bits < 0, bits & 0x7FFFFFFF, -bits) << 32 | np.arange(len(logits))
-    return np.sort(keys) & 0xFFFFFFFF
+def _drawn(workspace: Workspace) -> tuple[int, float]:
+    """The token, and under Mirostat its log-probability among those kept."""
+    state = workspace.state
+    return state.token, state.logit - state.highest - state.log_total

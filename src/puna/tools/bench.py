@@ -126,7 +126,7 @@ class Bench:
     def _start(self, contexts: list[list[int]], prompt: int, reply: int) -> list[Generation]:
         requests = []
         for context in contexts:
-            sampler = Sampler(GenerationOptions(seed=0), self._network.logits.width, self.settings.isa)
+            sampler = Sampler(GenerationOptions(seed=0), self._network.logits.width, self.settings.isa, None)
             requests.append(Generation(context + self._tokens(prompt), reply, sampler, frozenset(), None))
             self._runtime.engine.submit(requests[-1])
         return requests
