@@ -77,7 +77,7 @@ def test_chat_templates(converted):
 
 
 def test_each_known_pre_tokenizer_is_told_from_the_others():
-    for family in set(PRE_TOKENIZERS.values()):
+    for family in {each for each in PRE_TOKENIZERS.values() if each.byte_level}:
         found = PRE_TOKENIZERS[recognise(splits(*family.patterns), family.ignore_merges)]
         assert (found.patterns, found.ignore_merges) == (family.patterns, family.ignore_merges)
 

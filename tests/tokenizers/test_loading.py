@@ -25,7 +25,7 @@ def test_a_file_may_have_no_vocabulary(keys):
 @pytest.mark.parametrize(
     ("keys", "error", "cause"),
     [
-        (byte_level_keys(model="rwkv"), UnsupportedError, "vocabulary type 'rwkv'"),
+        (byte_level_keys(model="morse"), UnsupportedError, "vocabulary type 'morse'"),
         (byte_level_keys(pre="novel"), UnsupportedError, "pre-tokenizer 'novel'"),
         (byte_level_keys(model=None), ModelFileError, "tokenizer.ggml.model"),
         (byte_level_keys(tokens=None), ModelFileError, "tokenizer.ggml.tokens"),

@@ -2,7 +2,6 @@
 
 import pytest
 
-from puna.errors import UnsupportedError
 from tests.tokenizers.samples import PUBLISHED, data_path, published, published_metadata
 
 
@@ -31,8 +30,3 @@ def test_phi3_control_tokens_take_in_the_whitespace_after_them():
     user, end, hello = 32010, 32007, 15043
     assert tokenizer.encode("<|user|>\nHello<|end|>\n", special=True) == [user, hello, end]
     assert end in tokenizer.end_tokens
-
-
-def test_wordpiece_is_refused_by_name():
-    with pytest.raises(UnsupportedError, match="'bert'"):
-        published("bert-bge")

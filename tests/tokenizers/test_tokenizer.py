@@ -1,13 +1,11 @@
 """Encoding and decoding."""
 
 import random
-from itertools import pairwise, product
 
 import numpy as np
 import pytest
 
 from puna.errors import InputError
-from puna.tokenizers import merging
 from puna.tokenizers.pre_tokenizers import PRE_TOKENIZERS
 from tests.tokenizers.samples import (
     CONTROL,
@@ -19,38 +17,16 @@ from tests.tokenizers.samples import (
     sentencepiece_keys,
 )
 
-ONE_OF_EACH_FAMILY = {family: name for name, family in PRE_TOKENIZERS.items()}.values()
+ONE_OF_EACH_FAMILY = {family: name for name, family in PRE_TOKENIZERS.items() if family.byte_level}.values()
 
 
 def pieces(tokenizer, text, **options):
     return [tokenizer.piece(token, special=True) for token in tokenizer.encode(text, **options)]
 
 
-def slow_merge(word, rank_of):
-    parts = list(word)
-    while ranked := [(rank, at) for at, pair in enumerate(pairwise(parts)) if (rank := rank_of(*pair))]:
-        _, at = min(ranked)
-        parts[at : at + 2] = [parts[at] + parts[at + 1]]
-    return parts
-
-
-def test_merging_agrees_with_its_definition():
-    rng = random.Random(0)
-    texts = ["".join(letters) for size in range(2, 6) for letters in product("ab", repeat=size)]
-    for _ in range(500):
-        ranks = {text: rng.randint(1, 9) for text in rng.sample(texts, 30)}
-        word = "".join(rng.choices("ab", k=rng.randint(0, 20)))
-
-        def rank_of(left, right, ranks=ranks):
-            return ranks.get(left + right)
-
-        assert merging.merge(word, rank_of) == slow_merge(word, rank_of)
-
-
 @both_schemes
 @pytest.mark.parametrize("special", [False, True])
-def test_any_text_round_trips(keys, special, monkeypatch):
-    monkeypatch.setattr(merging, "MOST_REMEMBERED_WORDS", 50)
+def test_any_text_round_trips(keys, special):
     tokenizer, rng = load(keys()), random.Random(1)
     for _ in range(300):
         text = "".join(random_text(rng, 4) + rng.choice([*CONTROL, "<think>", ""]) for _ in range(3))

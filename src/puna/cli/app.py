@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from puna.cli import bench, convert, inspect, models, run
+from puna.cli import bench, convert, inspect, models, run, tokenize
 from puna.cli.flags import Verbose
 from puna.cli.messages import say, show_warnings
 from puna.errors import PunaError
@@ -25,6 +25,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(convert.convert)
 app.command()(inspect.inspect)
+app.command()(tokenize.tokenize)
 app.command()(bench.bench)
 app.add_typer(models.app, name="models")
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from puna.errors import UnsupportedError
+from puna.formats.metadata import Metadata
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,10 @@ class PreTokenizer:
     ignore_merges: bool = False
     # What holds when the file does not say.
     needs_bos: bool = False
+    # As in tiktoken, a token's id is also its rank, so the file need not list merges.
+    ranks_by_id: bool = False
+    # If not, tokens are made of characters, with `▁` for a space.
+    byte_level: bool = True
 
 
 DIGIT = r"\p{N}"
@@ -24,6 +29,10 @@ SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 CASED_WORD = rf"(?:{LEADER}{UPPER}*{LOWER}+|{LEADER}{UPPER}+{LOWER}*)"
+# The same without Han. Each class lists what it leaves out, since a class cannot subtract.
+KIMI_UPPER = r"[^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]"
+KIMI_LOWER = r"[^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]"
+KIMI_WORD = CASED_WORD.replace(UPPER, KIMI_UPPER).replace(LOWER, KIMI_LOWER)
 
 GPT2 = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+|{SYMBOLS}|\s+(?!\S)|\s+"
 LLAMA3 = rf"{CONTRACTION}|{LEADER}\p{{L}}+|{THREE_DIGITS}|{SYMBOLS}[\r\n]*|{SPACES}"
@@ -32,6 +41,10 @@ QWEN35 = rf"{CONTRACTION}|{LEADER}[\p{{L}}\p{{M}}]+|{DIGIT}| ?[^\s\p{{L}}\p{{M}}
 SEED_CODER = rf"{CONTRACTION}|{LEADER}\p{{L}}+|{DIGIT}|{SYMBOLS}|{SPACES}"
 TEKKEN = rf"{CASED_WORD}|{DIGIT}|{SYMBOLS}[\r\n/]*|{SPACES}"
 GPT4O = rf"{CASED_WORD}{CONTRACTION}?|{THREE_DIGITS}|{SYMBOLS}[\r\n/]*|{SPACES}"
+KIMI_K2 = rf"\p{{Han}}+|{KIMI_WORD}{CONTRACTION}?|{THREE_DIGITS}|{SYMBOLS}[\r\n]*|{SPACES}"
+PHRASE = r"\p{L}[\p{L}\p{M}]*+(?: \p{L}[\p{L}\p{M}]*+)*+"
+EXAONE_MOE = rf"{CONTRACTION}|{LEADER}{PHRASE}|{DIGIT}|{SYMBOLS}[\r\n/]?|{SPACES}"
+LINES = r"[^\n]+|\n+"
 BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
 
 # Escaped, because an editor that normalizes Unicode would move the ends of these ranges.
@@ -60,33 +73,42 @@ DEEPSEEK_V3 = (
 
 _FAMILIES = {
     "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}")),
-    "gpt-2 phi-2 mpt olmo jais gigachat trillion exaone4 mellum a.x-4.0 granite-docling": PreTokenizer(
-        (GPT2,)
-    ),
-    "smollm starcoder refact command-r codeshell exaone minerva-7b": PreTokenizer((DIGIT, GPT2)),
+    """gpt-2 phi-2 mpt olmo jais gigachat trillion exaone4 mellum a.x-4.0 granite-docling modern-bert
+    roberta-bpe jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code""": PreTokenizer((GPT2,)),
+    "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2": PreTokenizer((DIGIT, GPT2)),
     "falcon": PreTokenizer((r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}")),
-    "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2": PreTokenizer(
+    "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": PreTokenizer(
         (LLAMA3,), ignore_merges=True, needs_bos=True
     ),
     "dbrx smaug-bpe chatglm-bpe": PreTokenizer((LLAMA3,)),
-    "glm4": PreTokenizer((LLAMA3,), ignore_merges=True),
-    "qwen2 deepseek-r1-qwen stablelm2 megrez hunyuan": PreTokenizer((QWEN2,)),
+    "glm4 glm5": PreTokenizer((LLAMA3,), ignore_merges=True),
+    "minicpm5": PreTokenizer((THREE_DIGITS, LLAMA3), ignore_merges=True),
+    """qwen2 deepseek-r1-qwen stablelm2 megrez hunyuan kormo f2llmv2 solar-open grok-2 bailingmoe
+    bailingmoe2 llada-moe""": PreTokenizer((QWEN2,)),
     "qwen35": PreTokenizer((QWEN35,)),
     "seed-coder": PreTokenizer((SEED_CODER,)),
+    "laguna": PreTokenizer((LINES, QWEN2)),
+    "exaone-moe": PreTokenizer((EXAONE_MOE,)),
     "tekken pixtral": PreTokenizer((TEKKEN,), ignore_merges=True, needs_bos=True),
-    "gpt-4o llama4": PreTokenizer((GPT4O,)),
+    "gpt-4o llama4 minimax-m2 kanana2": PreTokenizer((GPT4O,)),
+    "granite-embed-multi-97m": PreTokenizer((GPT4O,), ignore_merges=True),
+    "kimi-k2": PreTokenizer((KIMI_K2,), ranks_by_id=True),
     "bloom poro-chat gpt3-finnish": PreTokenizer((BLOOM,)),
     "viking": PreTokenizer((BLOOM, DIGIT)),
     "deepseek-llm": PreTokenizer(
         (r"[\r\n]", DEEPSEEK_LETTERS, DEEPSEEK_PUNCTUATION, TRAILING_SPACES, DEEPSEEK_CJK, r"\p{N}+")
     ),
     "deepseek-coder": PreTokenizer((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_CJK, DIGIT)),
-    "deepseek-v3 hunyuan-dense": PreTokenizer(DEEPSEEK_V3),
+    "deepseek-v3 hunyuan-dense joyai-llm": PreTokenizer(DEEPSEEK_V3),
+    "gemma4 granite-embed-multi-311m": PreTokenizer((LINES,), needs_bos=True, byte_level=False),
+    "sarvam-moe": PreTokenizer((LINES,), byte_level=False),
 }
 PRE_TOKENIZERS = {name: family for names, family in _FAMILIES.items() for name in names.split()}
 
 
-def find_pre_tokenizer(name: str) -> PreTokenizer:
+def find_pre_tokenizer(metadata: Metadata) -> PreTokenizer:
+    is_gemma = metadata.text("tokenizer.ggml.model") == "gemma4"
+    name = "gemma4" if is_gemma else metadata.text("tokenizer.ggml.pre", "") or "default"
     if name not in PRE_TOKENIZERS:
         raise UnsupportedError(f"the BPE pre-tokenizer {name!r} is not supported")
     return PRE_TOKENIZERS[name]

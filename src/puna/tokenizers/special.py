@@ -31,7 +31,7 @@ class SpecialTokens:
 
 # Each role's names in `tokenizer.ggml.NAME_token_id`, misspelling and all.
 _KEYS = {
-    "bos": "bos",
+    "bos": "bos cls",
     "eos": "eos",
     "eot": "eot",
     "eom": "eom",
@@ -80,10 +80,10 @@ def control_by_text(ids: Mapping[str, int]) -> list[int]:
 
 
 def find_special_tokens(
-    metadata: Metadata, ids: Mapping[str, int], size: int, defaults: Mapping[str, int]
+    metadata: Metadata, ids: Mapping[str, int], size: int, defaults: Mapping[str, int | None]
 ) -> SpecialTokens:
     """`defaults` holds, by role, where a type of vocabulary has its tokens if the file does not say."""
-    roles: dict[str, int | None] = {role: token for role, token in defaults.items() if token < size}
+    roles = {role: token for role, token in defaults.items() if token is None or token < size}
     for role, names in _KEYS.items():
         keys = [key for name in names.split() if (key := f"tokenizer.ggml.{name}_token_id") in metadata]
         if keys:

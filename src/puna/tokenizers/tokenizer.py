@@ -3,15 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from numbers import Integral
 
 from puna.errors import InputError, ModelFileError
 from puna.formats.metadata import Metadata
 from puna.tokenizers.added_tokens import AddedTokens
 from puna.tokenizers.scheme import Scheme
-from puna.tokenizers.special import find_special_tokens
 from puna.tokenizers.vocabulary import TokenType, Vocabulary
+
+MOST_CHARACTERS = 2**28  # So that 32 bits can number the bytes of a word.
 
 # U+DC80 to U+DCFF are left alone. They are how Python carries bytes that are not UTF-8.
 _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
@@ -23,14 +23,9 @@ _WHITESPACE = " \t\n\r\v\f"
 class Tokenizer:
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary, scheme: Scheme) -> None:
         self.size = len(vocabulary.texts)
-        newline = next((vocabulary.ids[text] for text in scheme.newlines if text in vocabulary.ids), None)
-        found = find_special_tokens(metadata, vocabulary.ids, self.size, scheme.default_ids)
-        self.special = replace(found, newline=newline)
+        self.special = scheme.special
         self.bos, self.eos, self.end_tokens = self.special.bos, self.special.eos, self.special.end
-        self.adds_space = scheme.adds_space
-        self.needs_bos = metadata.flag(
-            "tokenizer.ggml.add_bos_token", scheme.needs_bos and self.bos is not None
-        )
+        self.adds_space, self.needs_bos = scheme.adds_space, scheme.needs_bos
         if self.needs_bos and self.bos is None:
             raise ModelFileError("the vocabulary asks for a BOS token but names none")
 
@@ -47,14 +42,25 @@ class Tokenizer:
         infill = (self.special.fim_prefix, self.special.fim_suffix, self.special.fim_middle)
         self._guarded = self._control | self.end_tokens | lookalikes | {self.bos, *infill}
         self._absorbs_whitespace = _absorbing_tokens(metadata, self._added_texts)
+        self._absorbing_mask = _absorbing_mask(metadata, vocabulary)
 
-    def encode(self, text: str | bytes, *, add_bos: bool = False, special: bool = False) -> list[int]:
-        """`add_bos` starts the ids with one BOS if the model needs one. `special` parses control tokens."""
+    def encode(
+        self, text: str | bytes, *, add_bos: bool = False, add_eos: bool = False, special: bool = False
+    ) -> list[int]:
+        """`special` parses control tokens.
+
+        If the model needs them, `add_bos` starts the ids with one BOS, and `add_eos` ends them with one EOS
+        or SEP.
+        """
         if isinstance(text, bytes):
             text = text.decode(errors="surrogateescape")
         if not isinstance(text, str):
             raise InputError(f"only a string or bytes can be tokenized, not {type(text).__name__}")
-        return self._encode(text, lambda start, end, token: special or token not in self._control, add_bos)
+        tokens = self._encode(text, lambda start, end, token: special or token not in self._control, add_bos)
+        closing = self._scheme.closing
+        if add_eos and closing is not None and tokens[-1:] != [closing]:
+            tokens.append(closing)
+        return tokens
 
     def encode_mixed(self, text: str, trusted: Callable[[int, int], bool], *, add_bos: bool) -> list[int]:
         """Parse a control token at `text[start:end]` only if `trusted(start, end)`."""
@@ -87,7 +93,7 @@ class Tokenizer:
 
     def token_id(self, text: str) -> int | None:
         """The token whose whole text this is."""
-        data = _LONE_SURROGATE.sub("\ufffd", text).encode(errors="surrogateescape")
+        data = _encodable(text).encode(errors="surrogateescape")
         found = map(self._vocabulary.ids.get, (text, self._scheme.written(data)))
         return next((id for id in found if id is not None and self.piece(id, special=True) == data), None)
 
@@ -103,11 +109,16 @@ class Tokenizer:
         return b"".join(pieces).decode(errors="replace")
 
     def _encode(self, text: str, allowed: Callable[[int, int, int], bool], add_bos: bool) -> list[int]:
-        text = _LONE_SURROGATE.sub("\ufffd", text)
+        if len(text) > MOST_CHARACTERS:
+            raise InputError(f"a text may have {MOST_CHARACTERS:,} characters, and this has {len(text):,}")
+        text = _encodable(text)
         tokens: list[int] = []
         position = 0
         for start, end, token in self._added.find(text, allowed):
-            self._append_plain(tokens, text[position:start])
+            before = text[position:start]
+            self._append_plain(
+                tokens, before.rstrip(_WHITESPACE) if token == self._absorbing_mask else before
+            )
             tokens.append(token)
             position = end
         self._append_plain(tokens, text[position:])
@@ -124,6 +135,19 @@ class Tokenizer:
             return tokens
         first_other = next((at for at, token in enumerate(tokens) if token != self.bos), len(tokens))
         return [self.bos, *tokens[first_other:]]
+
+
+def _encodable(text: str) -> str:
+    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def _absorbing_mask(metadata: Metadata, vocabulary: Vocabulary) -> int | None:
+    """These encoders' mask token takes in the whitespace before it."""
+    keys = ("tokenizer.ggml.pre", "general.architecture", "general.name")
+    names = " ".join(metadata.text(key, "") for key in keys)
+    if not re.search("jina-v2-|jina-bert-v3|nomic-bert-moe|modern-bert", names):
+        return None
+    return vocabulary.ids.get("[MASK]" if "modern-bert" in names else "<mask>")
 
 
 def _absorbing_tokens(metadata: Metadata, added_texts: dict[int, str]) -> frozenset[int]:

@@ -49,7 +49,7 @@ def recognise_pre_tokenizer(steps: list[Settings], ignore_merges: bool) -> str:
         ) from None
     alike = []
     for name, known in PRE_TOKENIZERS.items():
-        if _cut_probe(known.patterns) == words:
+        if known.byte_level and _cut_probe(known.patterns) == words:
             if known.ignore_merges == ignore_merges:
                 return name
             alike.append(name)

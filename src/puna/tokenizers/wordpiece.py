@@ -1,0 +1,106 @@
+"""BERT's WordPiece: clean the text, cut it into words, and cover each with the longest tokens in turn.
+
+A file marks the tokens that start a word with `▁`, where the publisher marks all the others with `##`.
+"""
+
+import re
+import string
+import unicodedata
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from puna.errors import ModelFileError
+from puna.formats.metadata import Metadata
+from puna.jit.control import loop, when, while_
+from puna.jit.pointers import Int, Ints, Longs
+from puna.jit.types import i32
+from puna.jit.values import Variable, constant
+from puna.tokenizers.scheme import SPACE, Scheme
+from puna.tokenizers.trie import Trie, Walker
+from puna.tokenizers.vocabulary import Vocabulary
+from puna.tokenizers.words import characters, run
+
+LONGEST_WORD = 100  # BERT's own tokenizer takes a longer one as unknown.
+_IDEOGRAPH = re.compile(
+    "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
+    "\U00020000-\U0002a6df\U0002a700-\U0002b81f\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f]"
+)
+
+
+class WordPiece(Scheme):
+    default_ids: ClassVar = {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103}
+    adds_space = True
+
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
+        super().__init__(metadata, vocabulary)
+        if self.special.unk is None:
+            raise ModelFileError("the WordPiece vocabulary has no unknown token")
+        self._unknown = self.special.unk
+        # CLS and SEP surround every text, whatever the file's flags say.
+        self.needs_bos, self.closing = self.special.bos is not None, self.special.sep
+        lowercase = metadata.flag("tokenizer.ggml.normalizer.lowercase", True)
+        self._cleaned = _Cleaning(
+            lowercase, metadata.flag("tokenizer.ggml.normalizer.strip_accents", lowercase)
+        )
+
+    def encode(self, text: str) -> list[int]:
+        symbols = characters(f" {text.translate(self._cleaned)} ")
+        spaces, found = (symbols == ord(" ")).nonzero()[0], np.empty(len(symbols), np.int32)
+        count = run(_cover_words, self._trie.array, symbols, spaces, len(spaces) - 1, self._unknown, found)
+        tokens: list[int] = found[:count].tolist()
+        return tokens
+
+    @cached_property
+    def _trie(self) -> Trie:
+        return Trie(self._vocabulary.words, self._vocabulary.ordinary)
+
+
+class _Cleaning(dict[int, str]):
+    """What each character becomes, worked out when it is first seen. Spaces part the words."""
+
+    def __init__(self, lowercase: bool, strip_accents: bool) -> None:
+        self._lowercase, self._strip_accents = lowercase, strip_accents
+
+    def __missing__(self, code: int) -> str:
+        self[code] = cleaned = self._clean(chr(code))
+        return cleaned
+
+    def _clean(self, text: str) -> str:
+        category = unicodedata.category(text)
+        if text in "\t\n\r" or category.startswith("Z"):
+            return " "
+        if text == "\ufffd" or category in ("Cc", "Cf", "Co", "Cs"):
+            return ""
+        if self._strip_accents:
+            parts = unicodedata.normalize("NFD", text)
+            text = "".join(each for each in parts if unicodedata.category(each) != "Mn")
+        if self._lowercase:
+            text = text.lower()
+        return "".join(f" {each} " if _stands_alone(each) else each for each in text)
+
+
+def _stands_alone(character: str) -> bool:
+    is_punctuation = character in string.punctuation or unicodedata.category(character).startswith("P")
+    return is_punctuation or _IDEOGRAPH.match(character) is not None
+
+
+def _cover_words(
+    array: Ints, text: Ints, spaces: Longs, words: Int, unknown: Int, found: Ints, result: Longs
+) -> None:
+    trie, count = Walker(array), Variable(0)
+    word_start = trie.child(trie.root, constant(ord(SPACE), i32))
+    for word in loop(words):
+        at, stop = Variable(spaces[word] + 1), spaces[word + 1]
+        node, count_before, fails = Variable(word_start), count.get(), Variable(stop - at > LONGEST_WORD)
+        for _ in while_(lambda: (at < stop) & ~fails):
+            end, found[count] = trie.longest(node.get(), text, at.get(), stop)
+            fails.set(found[count] < 0)
+            count += 1
+            at.set(end)
+            node.set(trie.root)
+        with when(fails):
+            found[count_before] = unknown.to(i32)
+            count.set(count_before + 1)
+    result[0] = count

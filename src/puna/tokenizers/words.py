@@ -1,0 +1,70 @@
+"""Text as the kernels take it: an array of symbols, which are characters' numbers or bytes."""
+
+from collections.abc import Callable, Sequence, Sized
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from puna.jit.trace import Kernel
+
+Symbols = NDArray[np.int32]
+# Token ids, among which a negative number is `~symbol`: one that no token covers.
+Found = NDArray[np.int32]
+
+
+class Words(NamedTuple):
+    """Strings laid end to end."""
+
+    symbols: Symbols
+    bounds: NDArray[np.int64]  # Word `n` runs from `bounds[n]` to `bounds[n + 1]`.
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[str]) -> "Words":
+        return cls(characters("".join(texts)), bounds_of(texts))
+
+    def texts(self) -> list[str]:
+        text = "".join(map(chr, self.symbols.tolist()))
+        return [text[start:end] for start, end in pairwise(self.bounds.tolist())]
+
+
+def characters(text: str) -> Symbols:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
+
+
+def bounds_of(words: Sequence[Sized]) -> NDArray[np.int64]:
+    return np.fromiter(map(len, ["", *words]), np.int64, len(words) + 1).cumsum()
+
+
+def spelled(found: Found, spell: Callable[[str], Sequence[int]]) -> list[int]:
+    """Plain ids, with `spell` giving those of each character that no token covers."""
+    codes: list[int] = found.tolist()
+    missing = found[found < 0].tolist()
+    if not missing:
+        return codes
+    spellings = {code: spell(chr(~code)) for code in set(missing)}
+    tokens: list[int] = []
+    for code in codes:
+        if code < 0:
+            tokens += spellings[code]
+        else:
+            tokens.append(code)
+    return tokens
+
+
+def run(kernel: Kernel, *arguments: NDArray[Any] | int) -> int:
+    """Call a kernel on contiguous arrays. Its last parameter is left for the number that it returns."""
+    result = np.zeros(1, np.int64)
+    _compiled(kernel)(*[each if isinstance(each, int) else each.ctypes.data for each in (*arguments, result)])
+    return int(result[0])
+
+
+@cache
+def _compiled(kernel: Kernel) -> Callable[..., None]:
+    # LLVM is slow to import, and decoding needs none of it.
+    from puna.jit.compiler import native
+    from puna.jit.host import selected
+
+    return native(kernel, selected())
