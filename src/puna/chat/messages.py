@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from puna.chat.origin import own
 from puna.errors import InputError
@@ -10,6 +10,8 @@ from puna.errors import InputError
 # Some templates spell a control token as '<|' + role + '|>'. Only these roles may complete one.
 KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython", "observation")
 DEEPEST_VALUE = 64
+
+Message: TypeAlias = dict[str, Any]
 
 
 class NoContent(str):
@@ -19,7 +21,7 @@ class NoContent(str):
     """
 
 
-def checked_messages(messages: object) -> list[dict[str, Any]]:
+def checked_messages(messages: object) -> list[Message]:
     if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
         raise InputError(f"messages must be a list, not {reprlib.repr(messages)}")
     if not messages:
@@ -44,10 +46,10 @@ def checked_value(value: object, where: str, depth: int = 0) -> Any:
     raise InputError(f"{where} must hold only JSON's types, not {reprlib.repr(value)}")
 
 
-def _checked_message(message: object, where: str) -> dict[str, Any]:
+def _checked_message(message: object, where: str) -> Message:
     if not isinstance(message, Mapping):
         raise InputError(f"{where} must be a mapping with a role and content, not {reprlib.repr(message)}")
-    copy: dict[str, Any] = checked_value(message, where)
+    copy: Message = checked_value(message, where)
     role, content = copy.get("role"), copy.get("content")
     if not isinstance(role, str) or not role:
         raise InputError(f"{where} needs a role such as 'user', not {reprlib.repr(role)}")

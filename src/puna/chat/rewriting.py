@@ -12,6 +12,7 @@ from jinja2.visitor import NodeTransformer
 from puna.chat.budget import budget
 from puna.chat.filters import FILTERS, metered
 from puna.chat.origin import Marked, own
+from puna.chat.queues import without_mutation
 from puna.chat.strings import concatenate
 from puna.errors import TemplateError
 
@@ -50,6 +51,8 @@ class Rewriter(NodeTransformer):
                 f"line {node.lineno} of the chat template: include, import, extends, block and autoescape "
                 "are not allowed"
             )
+        if isinstance(node, nodes.Assign):
+            return [self.generic_visit(step) for step in without_mutation(node)]
         return self._rewritten(self.generic_visit(node))
 
     def _rewritten(self, node: nodes.Node) -> nodes.Node:

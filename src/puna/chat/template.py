@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from puna.chat.messages import checked_messages, checked_value
+from puna.chat.messages import Message, checked_messages, checked_value
 from puna.chat.origin import Marked, own
 from puna.errors import TemplateError
 from puna.formats.metadata import Metadata
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from puna.chat.sandbox import Sandbox
 
 Messages = Sequence[Mapping[str, Any]]
+DEFAULT_KEY = "tokenizer.chat_template"
 
 # The names that templates know special tokens by, and the keys that hold those which `Tokenizer` does not.
 _TOKEN_KEYS = {"unk_token": "tokenizer.ggml.unknown_token_id", "pad_token": "tokenizer.ggml.padding_token_id"}
@@ -30,32 +31,32 @@ class ChatTemplate:
             for name, token in special_tokens.items()
         }
 
-    def render(self, messages: Messages, *, add_generation_prompt: bool = True, **variables: Any) -> str:
+    def render(self, messages: Messages, **variables: Any) -> str:
         """The prompt as text, for reading. Tokenizing it would let the messages make control tokens."""
-        return self._render(messages, add_generation_prompt, variables).plain()
+        return self.run(checked_messages(messages), variables).plain()
 
-    def encode(
-        self, messages: Messages, *, add_generation_prompt: bool = True, **variables: Any
-    ) -> list[int]:
-        """The prompt as ids. Only text that the template itself wrote becomes control tokens."""
-        prompt = self._render(messages, add_generation_prompt, variables)
+    def encode(self, messages: Messages, **variables: Any) -> list[int]:
+        return self.tokenize(self.run(checked_messages(messages), variables))
+
+    def run(self, checked: list[Message], variables: Mapping[str, Any]) -> Marked:
+        names = {
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
+            **self._token_texts,
+            **{name: checked_value(value, name) for name, value in variables.items()},
+            "messages": checked,
+        }
+        return self._sandbox.render(names)
+
+    def tokenize(self, prompt: Marked) -> list[int]:
+        """Only text that the template itself wrote becomes control tokens."""
         text = prompt.plain()
         # A stray newline before the template's own BOS must not earn the prompt a second one.
         bos = self._token_texts.get("bos_token")
         indent = len(text) - len(text.lstrip())
         has_late_bos = bos and indent and text.startswith(bos, indent) and prompt.is_own(0, indent + len(bos))
         return self._tokenizer.encode_mixed(text, prompt.is_own, add_bos=not has_late_bos)
-
-    def _render(self, messages: Messages, add_generation_prompt: bool, variables: dict[str, Any]) -> Marked:
-        names = {
-            "tools": None,
-            "documents": None,
-            **self._token_texts,
-            **{name: checked_value(value, name) for name, value in variables.items()},
-            "messages": checked_messages(messages),
-            "add_generation_prompt": bool(add_generation_prompt),
-        }
-        return self._sandbox.render(names)
 
     @cached_property
     def _sandbox(self) -> "Sandbox":
@@ -66,14 +67,17 @@ class ChatTemplate:
         return Sandbox(self.source)
 
 
-def load_template(metadata: Metadata, tokenizer: Tokenizer) -> ChatTemplate | None:
+def load_template(metadata: Metadata, tokenizer: Tokenizer, key: str = DEFAULT_KEY) -> ChatTemplate | None:
     """None if the file has no template. This never fails: a broken template raises when it is used."""
-    source: Any = metadata.get("tokenizer.chat_template", "")
+    source: Any = metadata.get(key, "")
     if isinstance(source, str) and not source:
         return None
+    return ChatTemplate(source, tokenizer, named_tokens(metadata, tokenizer))
+
+
+def named_tokens(metadata: Metadata, tokenizer: Tokenizer) -> dict[str, int]:
     tokens = {name: metadata.get(key) for name, key in _TOKEN_KEYS.items()}
     tokens |= {"bos_token": tokenizer.bos, "eos_token": tokenizer.eos}
-    valid = {
+    return {
         name: token for name, token in tokens.items() if type(token) is int and 0 <= token < tokenizer.size
     }
-    return ChatTemplate(source, tokenizer, valid)

@@ -1,0 +1,1 @@
+"""The tool-call dialects, one module for each family."""
