@@ -3,6 +3,7 @@
 A case holds its inputs and can be pickled, since NumPy's random floats may differ between CPUs.
 """
 
+import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
@@ -12,7 +13,9 @@ import numpy as np
 from puna import Model
 from puna.graph.tensor import Tensor, embed
 from puna.jit import host
+from puna.sampling.logits import logprobs
 from tests.kernels.harness import compiled, given, whole
+from tests.sampling.harness import SETTINGS, drawn_from, random_case, sampler_of
 from tests.tensors import random_tensor
 from tests.tiny_models import write_tiny_model
 
@@ -44,6 +47,24 @@ class ModelCase:
             replies = model.generate_many([prompt, prompt[:9]], max_tokens=12, temperature=2, seed=1)
             scores = model.score(prompt[:20]).logprobs[1:]
             return [model.logits(prompt), scores, *(reply.tokens for reply in replies)]
+
+
+@dataclass
+class SamplingCase:
+    """Every sampler, in shuffled chains. It gives the tokens, the logits they came from, and logprobs."""
+
+    chains: int
+
+    def run(self):
+        rng, results = random.Random(0), []
+        for number in range(self.chains):
+            logits, tokens, options = random_case(rng, rng.sample(list(SETTINGS), len(SETTINGS)))
+            sampler = sampler_of(len(logits), mirostat=[0, 0, 0, 1, 2][number % 5], **options)
+            for output in range(3):
+                token, kept = drawn_from(sampler, logits, tokens, output)
+                results += [token, list(kept.items())]
+            results += logprobs(logits, 0, 200 if number % 2 else 5, host.selected())
+        return results
 
 
 def product_case(format):

@@ -1,20 +1,22 @@
+import math
+import random
+import tracemalloc
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from puna import InputError, ModelFileError
-from puna.jit import host
-from puna.options import GenerationOptions
-from puna.sampling.sampler import Sampler
+from tests.sampling.harness import SETTINGS, candidates, drawn_from, mask_of, random_case, sampler_of
+from tests.tokenizers.samples import byte_level_keys, load
 
 PROBABILITIES = np.array([0.1, 0.4, 0.02, 0.3, 0.18])
-UNFILTERED = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 1}
 
 
 def shares(logits, draws=10_000, **options):
-    sampler = Sampler(GenerationOptions(**UNFILTERED | options), len(logits), host.selected(), None)
-    counts = Counter(sampler.sample(np.float32(logits), [], output) for output in range(draws))
+    sampler, logits = sampler_of(len(logits), **options), np.float32(logits)
+    counts = Counter(sampler.sample(logits, [], output) for output in range(draws))
     return np.array([counts[token] for token in range(len(logits))]) / draws
 
 
@@ -46,31 +48,126 @@ def test_no_temperature_takes_the_best(temperature):
     assert shares([1, 70, -np.inf, 3], draws=50, temperature=temperature).tolist() == [0, 1, 0, 0]
 
 
-@pytest.mark.parametrize(("size", "top_k"), [(1, 1), (15, 4), (1000, 40), (5003, 512), (5003, 513)])
-def test_top_k_breaks_ties_by_id(size, top_k):
-    logits = np.random.default_rng(size).integers(-5, 5, size)
-    wanted = sorted(range(size), key=lambda token: (-logits[token], token))[:top_k]
-    assert set(np.flatnonzero(shares(logits, draws=8000, top_k=top_k, temperature=1000))) == set(wanted)
+def test_a_long_list_is_drawn_from_in_proportion():
+    logits = np.full(1000, -np.inf)
+    logits[[0, 15, 16, 500, 999]] = np.log(PROBABILITIES)
+    np.testing.assert_allclose(shares(logits)[np.isfinite(logits)], PROBABILITIES, atol=0.015)
 
 
-@pytest.mark.parametrize("top_k", [1, 40, 0])
+def test_seeds_and_choices_have_streams_of_their_own():
+    def reply(**keywords):
+        sampler = sampler_of(100, **keywords)
+        return tuple(sampler.sample(np.zeros(100, np.float32), [], output) for output in range(20))
+
+    assert reply(seed=5) == reply(seed=5)
+    assert (
+        len({reply(seed=5), reply(seed=6), reply(seed=5, choice=1), reply(seed=None), reply(seed=None)}) == 5
+    )
+
+
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_k": 40}, {}, {"mirostat": 1}, {"tfs_z": 0.5}])
 @pytest.mark.parametrize("logits", [[0] * 600 + [np.nan], [np.inf] + [0] * 600, [-np.inf] * 600])
-def test_logits_that_are_not_finite(logits, top_k):
+@pytest.mark.parametrize("masked", [False, True])
+def test_logits_that_are_not_finite(logits, options, masked):
     with pytest.raises(ModelFileError, match="not finite"):
-        shares(logits, top_k=top_k)
+        candidates(logits, allowed=mask_of(len(logits), [5]) if masked else None, **options)
+
+
+def test_any_chain_draws_an_allowed_token_twice_alike_and_leaves_the_logits():
+    rng, extremes = random.Random(0), [-np.inf, -3e38, -1e30, -90, -0.0, 0, 1e-45, 90, 1e30, 3e38]
+    for _ in range(1500):
+        logits, tokens, options = random_case(rng, rng.choices(list(SETTINGS), k=rng.randrange(9)))
+        size = len(logits)
+        for token in rng.choices(range(size), k=rng.choice([0, 3, size])):
+            logits[token] = rng.choice(extremes)
+        logits[0] = max(logits[0], -3e38)
+        allowed = [0, *rng.choices(range(size), k=rng.choice([0, 2, size]))]
+        mask, before = rng.choice([None, mask_of(size, allowed)]), logits.tobytes()
+        options |= rng.choice([{}, {}, {"mirostat": 1}, {"mirostat": 2}, {"temperature": 1e-30}])
+        options |= rng.choice([{}, {"dry_base": 1000}, {"logit_bias": {size - 1: math.inf}}])
+        sampler = sampler_of(size, **options)
+        for output in range(2):
+            token, kept = drawn_from(sampler, logits, tokens, output, mask)
+            assert logits[token] > -np.inf and (mask is None or set(kept) <= set(allowed))
+            assert all(map(math.isfinite, kept.values())) and token in kept
+            assert sampler.sample(logits, tokens, output, mask) == token
+        assert logits.tobytes() == before
+
+
+def test_the_mask_comes_before_the_filters():
+    logits = np.arange(70.0)
+    assert list(candidates(logits, allowed=mask_of(70, [3, 31, 32, 50]), top_k=3)) == [50, 32, 31]
+    assert list(candidates(logits, allowed=mask_of(96, range(69, 96)))) == [69]  # Bits past the end are set.
+
+
+def test_a_mask_that_is_empty_or_of_another_size_is_refused():
+    with pytest.raises(InputError, match="the constraint left no token"):
+        candidates([1, 2], allowed=mask_of(2, []))
+    with pytest.raises(ValueError, match="must have 12 bytes"):
+        candidates(np.zeros(70), allowed=mask_of(64, [1]))
+
+
+def test_a_row_that_is_too_short_is_refused():
+    with pytest.raises(ValueError, match="too small"):
+        sampler_of(5).sample(np.zeros(4, np.float32), [], 0)
+
+
+def test_biases_add_up_and_a_ban_wins():
+    bias = [(0, 1.5), (0, 2), (1, False), (1, math.inf), (2, -1e300), (3, -1)]
+    assert candidates([1, 2, 3, 4, 5], logit_bias=bias) == {0: 4.5, 3: 3, 4: 5}
+    assert shares([50, 0], draws=20, logit_bias={1: math.inf}).tolist() == [0, 1]
+
+
+def test_bias_on_a_text_and_ignore_eos():
+    tokenizer = load(byte_level_keys())
+    assert len(tokenizer.end_tokens) > 1
+    got = candidates(
+        np.zeros(tokenizer.size), tokenizer=tokenizer, ignore_eos=True, logit_bias={"red sky": -2}
+    )
+    assert set(range(tokenizer.size)) - set(got) == tokenizer.end_tokens
+    assert {token for token, logit in got.items() if logit} == set(tokenizer.encode("red sky"))
+
+
+def test_a_constraint_overrules_bans_only_where_it_must():
+    options = {"logit_bias": {0: False, 1: False, 2: -9}, "temperature": 0}
+    assert list(candidates([5, 6, 1, 9], allowed=mask_of(4, [0, 1, 2]), **options)) == [2]
+    assert list(candidates([5, 6, 1, 9], allowed=mask_of(4, [0, 1]), **options)) == [1]
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("bias", "cause"),
     [
-        ({"temperature": -1}, "temperature must be from 0"),
-        ({"top_p": float("nan")}, "top_p must be from 0 to 1"),
-        ({"top_k": 1.5}, "top_k must be an integer"),
-        ({"max_tokens": True}, "max_tokens must be an integer"),
-        ({"stop": [""]}, "none empty"),
-        ({"temp": 1}, "unknown option 'temp'"),
+        ({2: 1}, "names token 2, but ids run from 0 to 1"),
+        ({-1: 1}, "names token -1"),
+        ({"hello": 1}, "no vocabulary"),
+        ({0: False, 1: False}, "bans every token"),
     ],
 )
-def test_bad_options(options, cause):
+def test_a_bias_that_does_not_suit_the_vocabulary(bias, cause):
     with pytest.raises(InputError, match=cause):
-        GenerationOptions.from_keywords(options)
+        sampler_of(2, logit_bias=bias)
+
+
+def test_threads_sample_side_by_side():
+    rows = np.random.default_rng(0).standard_normal((40, 50_000), np.float32)
+
+    def draw(row):
+        return sampler_of(len(row), top_p=0.5).sample(row, [], 0)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(draw, rows)) == list(map(draw, rows))
+
+
+def test_a_sampler_holds_nothing_the_size_of_the_vocabulary():
+    logits, options = (
+        np.zeros(100_000, np.float32),
+        {"repeat_penalty": 1.1, "dry_multiplier": 1, "tfs_z": 0.9},
+    )
+    sampler_of(len(logits), **options).sample(logits, [1], 0)
+    tracemalloc.start()
+    samplers = [sampler_of(len(logits), **options) for _ in range(20)]
+    for sampler in samplers:
+        sampler.sample(logits, [1], 0)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 20 * 10_000

@@ -21,6 +21,8 @@ SPELLINGS = {name.replace("_", ""): name for name in SAMPLERS} | {
     "nucleus": "top_p", "temp": "temperature",
 }  # fmt: skip
 
+MOST_BIASES = 1_000_000
+
 BREAKERS = ("\n", ":", '"', "*")
 MOST_BREAKERS, LONGEST_BREAKER = 256, 64
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
@@ -72,6 +74,8 @@ def bias_pairs(given: Any) -> tuple[tuple[int | str, float], ...]:
         given = [(int(key) if _spells_id(key) else key, amount) for key, amount in given.items()]
     if isinstance(given, str | bytes) or not isinstance(given, Sequence | None):
         raise InputError(f"logit_bias must be a dict or a list of (token, bias) pairs, not {brief(given)}")
+    if len(given or ()) > MOST_BIASES:
+        raise InputError(f"logit_bias may have at most {MOST_BIASES:,} entries")
     return tuple(map(_bias, given or ()))
 
 

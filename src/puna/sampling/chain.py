@@ -31,14 +31,15 @@ def build_chain(
         names = [*(name for name in names if name in PENALTIES), "temperature"]
     chain = [(name, list(_links(name, options, vocabulary, tokenizer, xtc_key))) for name in names]
     chain = [(name, links) for name, links in chain if links]
-    if _is_greedy(options) and "temperature" in names:
+    if "temperature" in names and options.temperature == 0 and not _is_dynamic(options):
+        # It takes the best, which no later sampler can change, nor the filters just before it.
         before = chain[: [name for name, _ in chain].index("temperature")]
         while before and before[-1][0] in KEEP_THE_BEST:
             before.pop()
         chain = [*before, ("temperature", [selection.keep_few(1)])]
 
     result: list[Link] = []
-    dense = True
+    dense = True  # Whether each token is still at the place of its id.
     for name, links in chain:
         if name in PENALTIES and not dense:
             result.append(layout.spread())
@@ -47,8 +48,13 @@ def build_chain(
     return result
 
 
-def _is_greedy(options: SamplingOptions) -> bool:
-    return not options.temperature and not (options.dynatemp_range and not options.mirostat)
+def needs_copy(chain: list[Link]) -> bool:
+    """The usual chain does not: it starts by ranking the model's logits where they lie."""
+    return not (chain and isinstance(chain[0], Step) and chain[0].kernel is selection.keep_few(1).kernel)
+
+
+def _is_dynamic(options: SamplingOptions) -> bool:
+    return options.dynatemp_range > 0 and not options.mirostat
 
 
 def _links(
@@ -77,7 +83,7 @@ def _links(
             yield from (filters.min_p(options.min_p, least), cut())
         case "xtc" if options.xtc_probability > 0 and options.xtc_threshold <= 0.5:
             yield from (weigh(), filters.xtc(xtc_key, options.xtc_probability, options.xtc_threshold, least))
-        case "temperature" if options.dynatemp_range and not options.mirostat:
+        case "temperature" if _is_dynamic(options):
             ends = max(temperature - options.dynatemp_range, 0), temperature + options.dynatemp_range
             yield from (weigh(), drawing.dynamic_temperature(*ends, options.dynatemp_exponent))
         case "temperature" if temperature != 1:

@@ -20,8 +20,8 @@ class Penalties:
     def __init__(self, options: SamplingOptions, tokenizer: Tokenizer | None) -> None:
         self._strengths = options.repeat_penalty, options.frequency_penalty, options.presence_penalty
         self._length = options.repeat_last_n
-        newline = tokenizer.encode("\n")[-1:] if tokenizer and not options.penalize_nl else []
-        self._exempt = newline[0] if newline else NOBODY
+        newline = tokenizer.special.newline if tokenizer and not options.penalize_nl else None
+        self._exempt = NOBODY if newline is None else newline
 
     def __call__(self, tokens: Sequence[int]) -> Step:
         recent = array("i", _window(tokens, self._length))

@@ -4,15 +4,16 @@ import math
 import secrets
 from array import array
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 from puna.errors import InputError
 from puna.jit.isa import InstructionSet
-from puna.kernels.sampling import drawing, layout, selection
+from puna.kernels.sampling import drawing, layout
 from puna.kernels.sampling.candidates import NO_TOKEN
 from puna.kernels.sampling.program import Step
 from puna.options.sampling import SamplingOptions
 from puna.sampling.bias import bias_steps, biases_of
-from puna.sampling.chain import build_chain, stream_key
+from puna.sampling.chain import build_chain, needs_copy, stream_key
 from puna.sampling.logits import Logits, check_finite
 from puna.sampling.mirostat import Mirostat
 from puna.sampling.processors import Mask, process
@@ -44,13 +45,9 @@ class Sampler:
 
         chain = build_chain(options, vocabulary_size, tokenizer, stream_key(self.seed, choice, "xtc"))
         self._chain = [link.encode(isa) if isinstance(link, Step) else link for link in chain]
-        # The usual chain starts by ranking, which needs no copy of the logits.
-        ranks_first = chain and isinstance(chain[0], Step) and chain[0].kernel is selection.keep_few(1).kernel
-        self._copy = b"" if ranks_first and not biases else layout.copy(0).encode(isa)
+        self._copy = layout.copy(0).encode(isa) if biases or needs_copy(chain) else b""
         draw = [drawing.weigh(), drawing.draw(stream_key(self.seed, choice, "token"))]
-        self._draw = self._encode(
-            [selection.cut(), *draw, drawing.take_log_total()] if self._mirostat else draw
-        )
+        self._draw = self._encode([*draw, drawing.take_log_total()] if self._mirostat else draw)
 
     def sample(self, logits: Logits, tokens: Sequence[int], output: int, allowed: Mask | None = None) -> int:
         """Draw token number `output` of the reply, which follows `tokens`. A second call gives the same.
@@ -65,23 +62,21 @@ class Sampler:
             copy = layout.copy(mask.buffer_info()[0]).encode(self._isa)
         chain = [link if isinstance(link, bytes) else link(tokens).encode(self._isa) for link in self._chain]
         if self._mirostat:
-            chain.append(self._mirostat.filter(output).encode(self._isa))
+            chain.append(self._encode(self._mirostat.filter(output)))
         rest = b"".join([self._biases, *chain, self._draw])
         processed = process(self._processors, logits, tokens, allowed) if self._processors else logits
 
-        token, logprob = self._runner.run(copy + self._bans + rest, processed, output, _drawn)
-        if token == NO_TOKEN and allowed is not None:
-            # A constraint overrules the bans, and if need be the processors.
-            token, logprob = self._runner.run(copy + rest, processed, output, _drawn)
-            if token == NO_TOKEN:
-                token, logprob = self._runner.run(copy + rest, logits, output, _drawn)
-        if token == NO_TOKEN:
-            check_finite(logits)
-            cause = "logits_processors or logit_bias" if allowed is None else "the constraint"
-            raise InputError(f"{cause} left no token to draw")
-        if self._mirostat:
-            self._mirostat.observe(output, logprob)
-        return token
+        # Where they leave no allowed token, a constraint overrules the bans, and then the processors.
+        attempts = product((processed, logits), (self._bans, b""))
+        for row, bans in [(processed, self._bans)] if allowed is None else attempts:
+            token, logprob = self._runner.run(copy + bans + rest, row, output, _drawn)
+            if token != NO_TOKEN:
+                if self._mirostat:
+                    self._mirostat.observe(output, logprob)
+                return token
+        check_finite(logits)
+        cause = "logits_processors or logit_bias" if allowed is None else "the constraint"
+        raise InputError(f"{cause} left no token to draw")
 
     def _encode(self, steps: Iterable[Step]) -> bytes:
         return b"".join(step.encode(self._isa) for step in steps)

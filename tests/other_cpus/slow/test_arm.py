@@ -9,7 +9,7 @@ import pytest
 
 from puna.jit.arm import Neon
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
-from tests.other_cpus.cases import assert_same_bits, embedding_case, model_case, product_case
+from tests.other_cpus.cases import SamplingCase, assert_same_bits, embedding_case, model_case, product_case
 from tests.other_cpus.cross_compile import ARM_LINUX, TARGETS, fill_cache, in_another_process
 
 PROJECT = Path(__file__).parents[3]
@@ -69,6 +69,11 @@ def test_neon_gives_the_same_bits_in_every_format(kind, format, cases, neon_resu
 @pytest.mark.parametrize("name", MODELS)
 def test_neon_gives_the_same_logits_and_replies(name, cases, neon_results):
     assert_same_bits(neon_results[f"model-{name}"], cases[f"model-{name}"].run())
+
+
+def test_neon_samples_the_same_tokens(tmp_path):
+    case = SamplingCase(chains=100)
+    assert_same_bits(run_on_arm(WITH_DOT_PRODUCT, {"alone": case}, tmp_path)["alone"], case.run())
 
 
 def test_an_arm_without_the_dot_product_gives_the_same_bits(cases, tmp_path):
