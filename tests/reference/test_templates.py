@@ -6,12 +6,14 @@ from datetime import datetime
 
 import jinja2
 import pytest
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
 from puna.chat import sandbox
 from puna.errors import TemplateError
 from tests.chat.samples import PUBLISHED, conversations, published, template, user
+from tests.chat.turns import TOOLS, speaker
 from tests.tokenizers.samples import load, prefixed, random_text
 
 
@@ -26,6 +28,14 @@ def fixed_date(monkeypatch):
     monkeypatch.setattr(chat_template_utils, "datetime", Fixed)
 
 
+@pytest.fixture
+def changeable_lists(monkeypatch):
+    """Kimi's template appends to a list, which transformers' sandbox refuses. Lifting that gives its intent."""
+    monkeypatch.setattr(
+        ImmutableSandboxedEnvironment, "is_safe_attribute", SandboxedEnvironment.is_safe_attribute
+    )
+
+
 def reference_text(source, messages, variables):
     names = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True, **variables}
     texts, _ = chat_template_utils.render_jinja_template([messages], chat_template=source, **names)
@@ -33,7 +43,7 @@ def reference_text(source, messages, variables):
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_a_published_template_renders_the_same_text(name):
+def test_a_published_template_renders_the_same_text(name, changeable_lists):
     chat, _, control = published(name)
     rendered = 0
     for messages, variables in [*conversations(), *conversations("".join(control))]:
@@ -46,6 +56,41 @@ def test_a_published_template_renders_the_same_text(name):
             assert chat.render(messages, **variables) == expected
             rendered += 1
     assert rendered >= 3
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_turn_with_tools_calls_and_results_has_the_same_prompt(name, as_text, changeable_lists):
+    model = speaker(name)
+    source = published(name)[0].source
+    if "tool_calls" not in source:
+        assert (
+            "<tool_call>" in model.prompt(tools=TOOLS) or "granite" in name
+        )  # Puna writes the calls itself.
+        return
+    arguments = {"city": 'Zürich "old"', "days": [0, 1], "exact": True, "near": {"lat": 1.5}}
+
+    def messages(given):
+        call = {"function": {"name": "weather", "arguments": given}, "id": "a1b2c3d4e", "type": "function"}
+        calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+        result = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "21 <b>°C</b>"}
+        reasoning = {"reasoning_content": "Hm.", "thinking": "Hm."}
+        return [{"role": "system", "content": "Be brief."}, *user(), calling | reasoning, result]
+
+    # DeepSeek's templates never describe tools, so there Puna adds to the system message.
+    options = {} if "DeepSeek" in name else {"tools": TOOLS}
+    given = messages(json.dumps(arguments) if as_text else arguments)
+    assert model.prompt(given, **options) == reference_text(source, messages(arguments), options)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("content", ["It is", "It is "])
+def test_a_message_is_continued_from_the_same_text(name, content):
+    messages = [*user(), {"role": "assistant", "content": content}]
+    tools = TOOLS if "Hermes" in name else None
+    variables = {"add_generation_prompt": False, "continue_final_message": True, "tools": tools}
+    expected = reference_text(published(name)[0].source, messages, variables)
+    assert speaker(name).prompt(messages, tools=tools, continue_final_message=True) == expected
 
 
 @pytest.mark.parametrize(

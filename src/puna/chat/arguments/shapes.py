@@ -86,7 +86,7 @@ def members(shape: Schema) -> tuple[dict[str, Any], Schema | bool]:
 
     Others are allowed only where no key is named, so that none can come twice.
     """
-    if unsupported := shape.keys() & {"patternProperties", "minProperties", "maxProperties"}:
+    if unsupported := shape.keys() & {"patternProperties", "minProperties", "maxProperties", "enum"}:
         raise InputError(f"{min(unsupported)} is not supported in this model's dialect")
     others = shape.get("additionalProperties", True)
     named = dict(shape.get("properties", {}))

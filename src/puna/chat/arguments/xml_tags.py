@@ -4,7 +4,6 @@ A string stands as it is and anything else is JSON, so only the schema tells the
 """
 
 import json
-from typing import Any
 
 import regex  # type: ignore[import-untyped]
 
@@ -27,40 +26,44 @@ _FIRST_CHARACTERS = {"integer": "/[-0-9]/", "number": "/[-0-9]/", "array": '"["'
 
 
 def read(scanner: Scanner, sink: Sink, schema: Schema) -> Waiting[None]:
-    shapes, separator = Shapes(schema), ""
-    objects = [members(shape) for shape in shapes.of(schema)]
-    while (start := (yield from scanner.peek(_START))) and not start.partial:
-        scanner.take(len(start[0]))
+    objects, separator = [members(shape) for shape in Shapes(schema).of(schema)], ""
+    while start := (yield from scanner.peek(_START)):
+        markup = scanner.take(len(start[0]))
+        if start.partial:
+            sink(markup.strip())
+            return
         sink(f"{separator}{as_json(start['key'])}: ")
         separator = ", "
-        parts = [named.get(start["key"], others) for named, others in objects]
-        allowed = Shapes(schema).of({"anyOf": parts}) or shapes.of(True)
-        if all(shape["type"] == "string" for shape in allowed):
-            has_ended = yield from read_string(scanner, sink, _END)
-        else:
-            pieces: list[str] = []
-            has_ended = bool((yield from scanner.until((_END,), pieces.append)))
-            sink(as_json(_value("".join(pieces), allowed)) if has_ended else "".join(pieces))
-        if not has_ended:
+        declared = [
+            part for named, others in objects if (part := named.get(start["key"], others)) is not False
+        ]
+        allowed = Shapes(schema).of({"anyOf": declared} if declared else True)
+        if not (yield from _read_value(scanner, sink, allowed)):
             return
-    if not start:  # Otherwise the text ended where more could follow.
-        sink("}")
-    else:
-        sink(scanner.take(len(start[0])))
+    sink("}")
 
 
-def _value(text: str, allowed: list[Schema]) -> Any:
-    """What the text spells if the schema allows that, and otherwise the text itself."""
-    takes_strings = any(shape["type"] == "string" for shape in allowed)
+def _read_value(scanner: Scanner, sink: Sink, allowed: list[Schema]) -> Waiting[bool]:
+    if all(shape["type"] == "string" for shape in allowed):
+        return (yield from read_string(scanner, sink, _END))
+    pieces: list[str] = []
+    has_ended = bool((yield from scanner.until((_END,), pieces.append)))
+    text = "".join(pieces)
+    sink(_typed(text, allowed) if has_ended else text)
+    return has_ended
+
+
+def _typed(text: str, allowed: list[Schema]) -> str:
+    """In JSON, what the text spells if the schema allows that, and otherwise the text itself."""
+    spelled = as_json(_WORDS[text]) if text in _WORDS else text.strip()
     try:
-        value = _WORDS[text] if text in _WORDS else json.loads(text)
-        json.dumps(value, allow_nan=False)
+        value = json.loads(spelled, parse_constant=int)  # `int` refuses NaN and Infinity.
     except (ValueError, RecursionError):
-        return text
-    if takes_strings and (isinstance(value, str) or text[0].isspace()):
-        return text
-    fits = (has_type(value, shape["type"]) and value in shape.get("enum", [value]) for shape in allowed)
-    return value if not takes_strings or any(fits) else text
+        return as_json(text)
+    if not any(shape["type"] == "string" for shape in allowed):
+        return spelled
+    fits = any(has_type(value, shape["type"]) and value in shape.get("enum", [value]) for shape in allowed)
+    return spelled if fits and not isinstance(value, str) and not text[0].isspace() else as_json(text)
 
 
 def rule(rules: Rules, schema: Schema) -> str:
