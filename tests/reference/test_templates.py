@@ -30,7 +30,7 @@ def fixed_date(monkeypatch):
 
 @pytest.fixture
 def changeable_lists(monkeypatch):
-    """Kimi's template appends to a list, which transformers' sandbox refuses. Lifting that gives its intent."""
+    """Kimi's template appends to a list, so transformers renders its calls only with this rule lifted."""
     monkeypatch.setattr(
         ImmutableSandboxedEnvironment, "is_safe_attribute", SandboxedEnvironment.is_safe_attribute
     )
