@@ -51,6 +51,8 @@ class InstructionSet:
     needs: ClassVar[frozenset[str]] = frozenset()
     register_lanes: ClassVar[int] = LANES
     byte_tile: ClassVar[Tile] = Tile(1, 2)
+    # For few rows, with weights unpacked in registers. The first that holds them all is taken.
+    direct_tiles: ClassVar[tuple[Tile, ...]] = (Tile(1, 1),)
     float_tile: ClassVar[Tile] = Tile(1, 4)
     byte_dot: ClassVar[type[ByteDot]] = ByteDot
     # Whether weights of full range must come as 0 to 255. Otherwise they must come signed.

@@ -72,6 +72,7 @@ class Avx512(Avx2):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
     register_lanes = 16
     byte_tile = Tile(2, 6)
+    direct_tiles: ClassVar[tuple[Tile, ...]] = (Tile(2, 1),)
     float_tile = Tile(2, 12)
     multiply_bytes = "llvm.x86.avx512.pmaddubs.w.512"
     multiply_pairs = "llvm.x86.avx512.pmaddw.d.512"
@@ -104,3 +105,4 @@ class AvxVnni(Vnni):
 class Avx512Vnni(Vnni, Avx512):
     name = "avx512vnni"
     needs = Avx512.needs | {"avx512vnni"}
+    direct_tiles = (Tile(2, 1), Tile(2, 4), Tile(1, 8))

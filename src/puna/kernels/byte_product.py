@@ -72,27 +72,37 @@ class BlockTile:
         return totals
 
 
-def _halves() -> Iterable[list[Index]]:
-    """The vectors of a panel, as many at a time as a tile takes."""
-    if target().byte_tile.vectors == PANEL_VECTORS:
+def _halves(vectors: int) -> Iterable[list[Index]]:
+    """The vectors of a panel, so many at a time."""
+    if vectors == PANEL_VECTORS:
         return [list(range(PANEL_VECTORS))]
     return ([half] for half in loop(PANEL_VECTORS))
 
 
 @cache
 def byte_product(coding: Coding) -> Kernel:
-    """`out[r, :] = panel @ row r`, for the `count` rows whose addresses are in `rows`."""
+    """`out[r, :] = panel @ row r`, for the `count` rows whose addresses are in `rows`.
+
+    It may write further rows of `out`, up to the size of one tile.
+    """
     block_bytes, row_block_bytes = PANEL_ROWS * coding.format.size, coding.rounding.size
     slice_blocks = SLICE_COLUMNS // coding.format.columns
 
-    def one_row(panel: Pointer, blocks: Value, row: Pointer, out: Pointer) -> None:
+    def few_rows(panel: Pointer, blocks: Value, rows: list[Pointer], out: Pointer, vectors: int) -> None:
+        shares = PANEL_VECTORS // vectors * coding.groups
         for block in loop(blocks):
             packed = panel + block * block_bytes
-            for halves in _halves():
+            for halves in _halves(vectors):
                 weights = [Packed(coding, packed, half) for half in halves]
-                tile = BlockTile(coding, weights, [row + block * row_block_bytes])
+                tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in range(coding.groups):
-                    prefetch_share(packed + PREFETCH_BYTES, block_bytes, group, coding.groups, level=1)
+                    prefetch_share(
+                        packed + PREFETCH_BYTES,
+                        block_bytes,
+                        halves[0] * coding.groups + group,
+                        shares,
+                        level=1,
+                    )
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
@@ -100,22 +110,24 @@ def byte_product(coding: Coding) -> Kernel:
         panel: Pointer, blocks: Value, rows: list[Pointer], out: Pointer, scratch: Pointer, fetches: Value
     ) -> None:
         for block in loop(blocks):
-            upcoming = panel + (block + slice_blocks) * block_bytes
-            for halves in _halves():
+            upcoming = panel + block * block_bytes + max(2 * slice_blocks * block_bytes, PREFETCH_BYTES)
+            for halves in _halves(target().byte_tile.vectors):
                 weights = [Staged(coding, scratch, block, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in loop(coding.groups) if coding.groups > 1 else [0]:
                     with when(fetches):
-                        prefetch_share(upcoming, block_bytes, group, coding.groups)
+                        prefetch_share(upcoming, block_bytes, group, coding.groups, level=1)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
     def kernel(panel: Bytes, blocks: Int, rows: Longs, count: Int, out: Floats, scratch: Bytes) -> None:
         for place in loop(0, count * PANEL_ROWS, LANES):
             out[place] = zeros()
-        with when(count.equals(1)):
-            one_row(panel, blocks, Pointer.at(rows[0]), out)
-            leave()
+        for vectors, size in target().direct_tiles:
+            with when(count <= size):
+                repeating_last = [Pointer.at(rows[minimum(count - 1, r)]) for r in range(size)]
+                few_rows(panel, blocks, repeating_last, out, vectors)
+                leave()
         for first in loop(0, blocks, slice_blocks):
             packed, taken = panel + first * block_bytes, minimum(blocks - first, slice_blocks)
             for block in loop(taken):
