@@ -1,34 +1,107 @@
-"""Prints the figures in docs/text.md: python -m benchmarks.text MODEL.gguf"""
+"""Prints the figures in docs/tokenizers.md: python -m benchmarks.text [MODEL.gguf ...]"""
 
+import random
 import sys
+import tempfile
 import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from puna.chat import load_template
+import llama_cpp
+
 from puna.formats.reader import read_gguf
+from puna.formats.writer import write_gguf
 from puna.tokenizers import TextStream, load_tokenizer
+from tests.tokenizers.large import converted, large_plamo, large_rwkv
+from tests.tokenizers.samples import data_path, random_unicode
+
+PROSE = "".join(topics.values())
+RANDOM = random.Random(0)
+TEXTS = {
+    "Prose": PROSE,
+    "Random Unicode": "".join(random_unicode(RANDOM) for _ in range(4000)),
+    "50,000 equal letters": "a" * 50_000,
+    "1,000 characters": PROSE[:1000],
+}
+# llama.cpp matches this vocabulary's patterns recursively, and so long a word kills the process.
+CRASHES = ("ggml-vocab-deepseek-llm", TEXTS["50,000 equal letters"])
+QUESTION = "What is the capital of France?"
 
 
-def timed(label, work, *arguments):
-    start = time.process_time()
-    result = work(*arguments)
-    print(f"{label}: {(time.process_time() - start) * 1000:.1f} ms")
-    return result
+def milliseconds(work, runs=5):
+    def once():
+        start = time.process_time()
+        work()
+        return (time.process_time() - start) * 1000
+
+    return min(once() for _ in range(runs))
 
 
-def main(path):
-    metadata = read_gguf(path).metadata
-    prose = "".join(topics.values())
-    tokenizer = timed("Load the vocabulary", load_tokenizer, metadata)
-    template = load_template(metadata, tokenizer)
-    for label in ("First chat prompt", "Next chat prompt"):
-        timed(label, template.encode, [{"role": "user", "content": "What is the capital of France?"}])
-    tokens = timed(f"Encode {len(prose):,} characters of prose", tokenizer.encode, prose)
-    timed("Encode 50,000 equal letters", tokenizer.encode, "a" * 50_000)
-    stream = TextStream(tokenizer, ["\nUser:", "blue sky"])
-    timed(f"Stream {len(tokens):,} tokens past two stop strings", list, map(stream.push, tokens))
+def vocabularies(folder):
+    for name in ("llama-spm", "gpt-2", "starcoder", "deepseek-llm", "bert-bge"):
+        yield data_path(f"vocab/ggml-vocab-{name}.gguf")
+    made = {"flan-t5": converted("google/flan-t5-small"), "rwkv": large_rwkv(), "plamo2": large_plamo()}
+    for name, keys in made.items():
+        write_gguf(folder / f"{name}.gguf", {"general.architecture": "llama", **keys}, [])
+        yield folder / f"{name}.gguf"
+
+
+def their_encoder(model, text):
+    """One call of the C function, into a buffer that is large enough and made beforehand."""
+    vocabulary = llama_cpp.llama_model_get_vocab(model.model)
+    buffer = (llama_cpp.llama_token * (16 * len(text)))()
+
+    def encode():
+        data = text.encode()
+        return buffer[
+            : llama_cpp.llama_tokenize(vocabulary, data, len(data), buffer, len(buffer), False, False)
+        ]
+
+    return encode
+
+
+def first_prompt_in_puna(path):
+    load_tokenizer(read_gguf(path).metadata).encode(QUESTION)
+
+
+def first_prompt_in_llama_cpp(path):
+    with closing(llama_cpp.Llama(str(path), vocab_only=True, verbose=False)) as model:
+        model.tokenize(QUESTION.encode())
+
+
+def row(path):
+    loads = [
+        milliseconds(partial(load, path), 3) for load in (first_prompt_in_puna, first_prompt_in_llama_cpp)
+    ]
+    cells = ["{:.0f} / {:.0f}".format(*loads)]
+    tokenizer = load_tokenizer(read_gguf(path).metadata)
+    with closing(llama_cpp.Llama(str(path), vocab_only=True, verbose=False)) as model:
+        for text in TEXTS.values():
+            crashes = (path.stem, text) == CRASHES
+            theirs = "crashes" if crashes else f"{milliseconds(their_encoder(model, text)):.3g}"
+            cells.append(f"{milliseconds(partial(tokenizer.encode, text)):.3g} / {theirs}")
+    runs = ("a", " ", "\n", "1", "中", "😀", "a ")
+    growth = max(
+        milliseconds(partial(tokenizer.encode, run * 200_000), 2)
+        / milliseconds(partial(tokenizer.encode, run * 20_000))
+        for run in runs
+    )
+    return [path.stem.removeprefix("ggml-vocab-"), *cells, f"{growth:.0f}x"]
+
+
+def main(paths):
+    print({name: len(text) for name, text in TEXTS.items()}, "characters. Milliseconds, Puna / llama.cpp:")
+    print("| Vocabulary | Load |", " | ".join(TEXTS), "| Ten times the run |")
+    with tempfile.TemporaryDirectory() as folder:
+        for path in paths or vocabularies(Path(folder)):
+            print("|", " | ".join(row(path)), "|")
+    tokenizer = load_tokenizer(read_gguf(data_path("vocab/ggml-vocab-gpt-2.gguf")).metadata)
+    tokens, stream = tokenizer.encode(PROSE), TextStream(tokenizer, ["\nUser:", "blue sky"])
+    each = milliseconds(lambda: list(map(stream.push, tokens))) * 1000 / len(tokens)
+    print(f"Stream one token past two stop strings: {each:.2f} µs")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main([Path(name) for name in sys.argv[1:]])

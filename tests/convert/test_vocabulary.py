@@ -1,4 +1,5 @@
 import struct
+from base64 import b64encode
 
 import pytest
 
@@ -8,6 +9,7 @@ from puna.errors import ModelFileError, UnsupportedError
 from puna.tokenizers import load_tokenizer
 from puna.tokenizers.pre_tokenizers import LLAMA3, PRE_TOKENIZERS, TEKKEN
 from tests.convert.checkpoints import BYTE_LEVEL, added, byte_level_tokenizer
+from tests.tokenizers.samples import character_map
 
 PIECES = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "ab", "▁a"]
 BOS_TEMPLATE = {
@@ -147,10 +149,60 @@ def test_sentencepiece_from_tokenizer_model(converted):
     tokens = load_tokenizer(file.metadata).encode("ab", add_bos=True, special=False)
     assert [PIECES[id] for id in tokens] == ["<s>", "▁a", "b"]
     with pytest.raises(UnsupportedError, match="kind of SentencePiece"):
-        converted(files={"tokenizer.json": None, "tokenizer.model": tokenizer_model(algorithm=1)})
+        converted(files={"tokenizer.json": None, "tokenizer.model": tokenizer_model(algorithm=3)})
     for damaged in [tokenizer_model()[:-3], b"version https://git-lfs", b""]:
         with pytest.raises(ModelFileError, match="damaged"):
             converted(files={"tokenizer.json": None, "tokenizer.model": damaged})
+
+
+def test_unigram_from_tokenizer_model(converted):
+    file = converted(files={"tokenizer.json": None, "tokenizer.model": tokenizer_model(algorithm=1)})
+    assert keys(file)["model"] == "t5"
+    assert [PIECES[id] for id in load_tokenizer(file.metadata).encode("a")] == ["▁", "a"]
+
+
+def test_unigram_from_tokenizer_json(converted):
+    rules = {
+        "type": "Precompiled",
+        "precompiled_charsmap": b64encode(bytes(character_map({"A": "a"}))).decode(),
+    }
+    tokenizer = {
+        "model": {"type": "Unigram", "unk_id": 0, "vocab": [["?", 0], ["▁", -2], ["a", -2], ["▁a", -3.5]]},
+        "normalizer": rules,
+        "pre_tokenizer": {
+            "type": "Sequence",
+            "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace"}],
+        },
+    }
+    assert load_tokenizer(converted(files={"tokenizer.json": tokenizer}).metadata).encode("A  azz ") == [
+        3,
+        3,
+        0,
+    ]
+    with pytest.raises(UnsupportedError, match="Lowercase"):
+        converted(files={"tokenizer.json": tokenizer | {"normalizer": {"type": "Lowercase"}}})
+    with pytest.raises(ModelFileError, match="with its score"):
+        converted(files={"tokenizer.json": tokenizer | {"model": {"type": "Unigram", "vocab": ["a"]}}})
+
+
+def test_wordpiece_from_tokenizer_json(converted):
+    texts = ["[UNK]", "[CLS]", "[SEP]", "Un", "##able"]
+    around = [{"SpecialToken": {"id": "[CLS]"}}, {"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "[SEP]"}}]
+    tokenizer = {
+        "model": {
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "vocab": {text: id for id, text in enumerate(texts)},
+        },
+        "added_tokens": [added(id, texts[id]) for id in range(3)],
+        "normalizer": {"type": "BertNormalizer", "lowercase": False},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "TemplateProcessing", "single": around},
+    }
+    loaded = load_tokenizer(converted(files={"tokenizer.json": tokenizer}).metadata)
+    assert loaded.encode("Unable unable", add_bos=True, add_eos=True) == [1, 3, 4, 0, 2]
+    with pytest.raises(UnsupportedError, match="BERT's own steps"):
+        converted(files={"tokenizer.json": tokenizer | {"normalizer": None}})
 
 
 def test_a_checkpoint_may_have_no_tokenizer_but_not_half_of_one(converted):

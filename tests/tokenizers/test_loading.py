@@ -1,5 +1,6 @@
 """Reading a vocabulary from metadata, sound or not."""
 
+import math
 import random
 
 import pytest
@@ -7,13 +8,17 @@ import pytest
 from puna.errors import ModelFileError, UnsupportedError
 from puna.formats.metadata import Metadata
 from puna.tokenizers import load_tokenizer
+from puna.tokenizers.merging import SYMBOLS_BEFORE_KERNEL
 from tests.tokenizers.samples import (
-    both_schemes,
+    LOSSLESS,
     byte_level_keys,
     load,
+    lossless_schemes,
     prefixed,
     random_text,
     sentencepiece_keys,
+    unigram_keys,
+    wordpiece_keys,
 )
 
 
@@ -36,6 +41,8 @@ def test_a_file_may_have_no_vocabulary(keys):
         (byte_level_keys(eos_token_id=9999), ModelFileError, "eos_token_id is 9999"),
         (byte_level_keys(bos_token_id=None, add_bos_token=True), ModelFileError, "BOS"),
         (sentencepiece_keys(scores=[0.0]), ModelFileError, "but 1 scores"),
+        (wordpiece_keys(unknown_token_id=None), ModelFileError, "no unknown token"),
+        (unigram_keys(precompiled_charsmap=[8, 0, 0, 0, 1, 0]), ModelFileError, "normalization map"),
     ],
 )
 def test_a_fault_is_named(keys, error, cause):
@@ -53,7 +60,7 @@ def test_every_kind_of_end_token_ends_a_reply():
     assert end_texts(tokenizer) == {"<b>", "<c>", "<d>", "<|eot_id|>"}
 
 
-@both_schemes
+@lossless_schemes
 def test_an_end_token_marked_ordinary_is_still_a_control_token(keys):
     tokenizer = load(keys(token_type=None))
     assert end_texts(tokenizer) == {"</s>", "<|im_end|>"}
@@ -69,21 +76,22 @@ def test_harmony_goes_on_after_its_end_token():
 def damaged(value, rng):
     if isinstance(value, list) and value and rng.random() < 0.8:
         odd = ["", " ", "a  b", "\udcff", "<0xZZ>", "▁", "]\\^", "\n", value[0]]
+        numbers = [*range(-1, 8), *([math.inf, -math.inf] if isinstance(value[0], float) else [])]
         copy = value.copy()
         for _ in range(rng.randint(1, 200)):
             copy[rng.randrange(len(copy))] = (
-                rng.choice(odd) if isinstance(value[0], str) else rng.randint(-1, 8)
+                rng.choice(odd) if isinstance(value[0], str) else rng.choice(numbers)
             )
         return copy[: rng.choice([None, None, None, 1, -1])]
     return rng.choice([0, 7, -1, -5, 2**32 - 1, 2**63, 0.5, True, False, "", "a\nb", [], [1], ["a"], [[1]]])
 
 
-@both_schemes
+@pytest.mark.parametrize("keys", [*LOSSLESS, wordpiece_keys])
 def test_damaged_metadata_works_or_gives_one_line(keys):
     rng = random.Random(4)
     optional = prefixed(add_bos_token=True, add_space_prefix=True, eot_token_id=4) | {"general.name": "Phi-3"}
     worked = 0
-    for _ in range(400):
+    for _ in range(250):
         values = keys() | optional
         for key in rng.sample(sorted(values), 2):
             values[key] = damaged(values[key], rng)
@@ -94,7 +102,10 @@ def test_damaged_metadata_works_or_gives_one_line(keys):
         except (ModelFileError, UnsupportedError) as error:
             assert "\n" not in str(error)
             continue
-        ids = tokenizer.encode(random_text(rng) + "<s> red", add_bos=True, special=True)
+        text = random_text(rng) + "<s> red"
+        ids = tokenizer.encode(text, add_bos=True, add_eos=True, special=True)
+        tokenizer.encode("a" * SYMBOLS_BEFORE_KERNEL)
+        assert tokenizer.encode(text, add_bos=True, add_eos=True, special=True) == ids
         assert all(0 <= token < tokenizer.size for token in (*ids, *tokenizer.end_tokens))
         assert tokenizer.decode(range(tokenizer.size), special=True).encode()
         worked += 1

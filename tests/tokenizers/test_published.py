@@ -5,7 +5,7 @@ import pytest
 from tests.tokenizers.samples import PUBLISHED, data_path, published, published_metadata
 
 
-@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("name", [*PUBLISHED, "bert-bge"])
 def test_every_vector_matches_and_round_trips(name):
     texts = data_path(f"vocab/ggml-vocab-{name}.gguf.inp").read_bytes().decode()
     lines = data_path(f"vocab/ggml-vocab-{name}.gguf.out").read_text().splitlines()
@@ -13,7 +13,7 @@ def test_every_vector_matches_and_round_trips(name):
     for text, line in zip(texts.split("\n__ggml_vocab_test__\n")[:-1], lines, strict=True):
         ids = [int(word) for word in line.split()]
         assert tokenizer.encode(text) == ids, text
-        assert tokenizer.decode(ids) == text
+        assert name == "bert-bge" or tokenizer.decode(ids) == text
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -21,7 +21,7 @@ def test_long_runs_and_the_longest_token_round_trip(name):
     tokenizer = published(name)
     texts = published_metadata(name).texts("tokenizer.ggml.tokens")
     longest = tokenizer.decode([texts.index(max(texts, key=len))], special=True)
-    for text in (" " * 100, longest, "a" * 5000):
+    for text in (" " * 100, longest, "a" * 50_000):
         assert tokenizer.decode(tokenizer.encode(text)) == text
 
 

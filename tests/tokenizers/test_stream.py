@@ -5,7 +5,7 @@ import random
 import pytest
 
 from puna.tokenizers import TextStream
-from tests.tokenizers.samples import both_schemes, byte_level_keys, load, sentencepiece_keys
+from tests.tokenizers.samples import byte_level_keys, load, lossless_schemes, sentencepiece_keys
 
 
 def chunks(stream, tokens):
@@ -20,6 +20,13 @@ def streamed(text, stop):
 
 def test_a_character_comes_out_when_it_is_whole():
     assert streamed("😀", []) == (["", "", "", "😀", ""], False)
+
+
+def test_only_the_chosen_control_tokens_are_written_out():
+    tokenizer = load(byte_level_keys())
+    tokens = tokenizer.encode("<s><|im_start|>red<|im_end|>", special=True)
+    assert "".join(chunks(TextStream(tokenizer, special={3}), tokens)) == "<|im_start|>red"
+    assert "".join(chunks(TextStream(tokenizer, ["_end"], special={3, 4}), tokens)) == "<|im_start|>red<|im"
 
 
 def test_a_reply_may_be_cut_inside_a_character():
@@ -38,7 +45,7 @@ def test_held_text_is_released_as_soon_as_it_cannot_be_a_stop():
     assert streamed("red blue red", ["blue sky"]) == (["red", " ", "blue red", ""], False)
 
 
-@both_schemes
+@lossless_schemes
 def test_chunks_add_up_to_the_text_before_the_first_stop(keys):
     tokenizer, rng = load(keys()), random.Random(5)
     alphabet = tokenizer.encode("red aa é😀a<s>", special=True)

@@ -9,9 +9,9 @@ from puna.errors import InputError
 from puna.tokenizers.pre_tokenizers import PRE_TOKENIZERS
 from tests.tokenizers.samples import (
     CONTROL,
-    both_schemes,
     byte_level_keys,
     load,
+    lossless_schemes,
     prefixed,
     random_text,
     sentencepiece_keys,
@@ -24,7 +24,7 @@ def pieces(tokenizer, text, **options):
     return [tokenizer.piece(token, special=True) for token in tokenizer.encode(text, **options)]
 
 
-@both_schemes
+@lossless_schemes
 @pytest.mark.parametrize("special", [False, True])
 def test_any_text_round_trips(keys, special):
     tokenizer, rng = load(keys()), random.Random(1)
@@ -40,7 +40,7 @@ def test_each_pre_tokenizer_loses_nothing(name):
         assert tokenizer.decode(tokenizer.encode(text)) == text
 
 
-@both_schemes
+@lossless_schemes
 def test_fifty_thousand_equal_letters(keys):
     tokenizer = load(keys())
     assert pieces(tokenizer, "a" * 50_000).count(b"aa") == 25_000
@@ -53,13 +53,13 @@ def test_any_bytes_can_be_tokenized():
             assert b"".join(pieces(tokenizer, data)) == data
 
 
-@both_schemes
+@lossless_schemes
 def test_lone_surrogates_become_replacement_characters(keys):
     tokenizer = load(keys())
     assert tokenizer.decode(tokenizer.encode("a\ud83db\udfff\udcff")) == "a\ufffdb\ufffd\ufffd"
 
 
-@both_schemes
+@lossless_schemes
 def test_control_tokens_are_parsed_and_shown_only_on_request(keys):
     tokenizer = load(keys())
     for token, text in enumerate(CONTROL):
@@ -69,7 +69,7 @@ def test_control_tokens_are_parsed_and_shown_only_on_request(keys):
         assert tokenizer.decode([token], special=True) == text
 
 
-@both_schemes
+@lossless_schemes
 def test_user_defined_tokens_are_always_parsed_and_shown(keys):
     tokenizer = load(keys())
     assert tokenizer.encode("<think>") == [5]
@@ -81,7 +81,7 @@ def test_the_longest_added_token_wins():
     assert tokenizer.encode("<a>><a><a§<a", special=True) == [2, 1, 0, 3, 0]
 
 
-@both_schemes
+@lossless_schemes
 @pytest.mark.parametrize("start", ["", "<s>", "<s><s>"])
 def test_add_bos_gives_exactly_one(keys, start):
     tokenizer = load(keys(add_bos_token=True))
@@ -128,6 +128,28 @@ def test_bad_ids_are_refused(token):
 def test_numpy_ids_decode():
     tokenizer = load(sentencepiece_keys())
     assert tokenizer.decode(np.array(tokenizer.encode("red sky", add_bos=True), np.int32)) == "red sky"
+
+
+@lossless_schemes
+def test_pieces_and_token_id_agree_with_piece(keys):
+    tokenizer = load(keys())
+    assert tokenizer.pieces() == [tokenizer.piece(token, special=True) for token in range(tokenizer.size)]
+    for text in ("<|im_end|>", "<think>", " green", "\n\n"):
+        assert tokenizer.pieces()[tokenizer.token_id(text)] == text.encode()
+    assert [tokenizer.token_id(text) for text in ("", "green", "Ġred", "▁red", "\ud800")] == [None] * 5
+    assert [token for token in range(tokenizer.size) if tokenizer.is_control(token)] == [0, 1, 2, 3, 4]
+
+
+def test_add_eos_gives_one_only_where_the_model_needs_it():
+    assert load(byte_level_keys()).encode("", add_eos=True) == []
+    closed = load(byte_level_keys(add_eos_token=True))
+    assert closed.encode("", add_eos=True) == closed.encode("</s>", add_eos=True, special=True) == [2]
+
+
+def test_a_text_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("puna.tokenizers.tokenizer.MOST_CHARACTERS", 5)
+    with pytest.raises(InputError, match="this has 6"):
+        load(byte_level_keys()).encode("a" * 6)
 
 
 def test_only_text_can_be_encoded():

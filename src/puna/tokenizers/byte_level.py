@@ -1,6 +1,7 @@
 """GPT-2's BPE: cut text into words, and merge each word's bytes by a ranked list of pairs."""
 
 import codecs
+from itertools import chain
 
 import numpy as np
 import regex  # type: ignore[import-untyped]
@@ -10,7 +11,7 @@ from puna.tokenizers.merging import Merger
 from puna.tokenizers.pre_tokenizers import find_pre_tokenizer
 from puna.tokenizers.scheme import Scheme
 from puna.tokenizers.vocabulary import Vocabulary
-from puna.tokenizers.words import Words, bounds_of, characters
+from puna.tokenizers.words import Words, characters
 
 # Tokens are stored with one visible letter for each byte. A byte that Latin-1 cannot show takes the
 # next letter from U+0100 on.
@@ -35,11 +36,10 @@ class ByteLevel(Scheme):
     def encode(self, text: str) -> list[int]:
         words = [text]
         for pattern in self._patterns:
-            words = [part for word in words for part in pattern.split(word) if part]
-        data = np.frombuffer(text.encode(errors="surrogateescape"), np.uint8)
-        bounds = bounds_of(
-            words if text.isascii() else [word.encode("utf-8", "surrogateescape") for word in words]
-        )
+            # Concurrently, it would give up the GIL and wait to take it back at every match.
+            parts = [pattern.split(word, concurrent=False) for word in words]
+            words = list(filter(None, chain.from_iterable(parts)))
+        data, bounds = Words.of_bytes([word.encode("utf-8", "surrogateescape") for word in words])
         found = self._merger.merge(Words(_SYMBOLS.take(data), bounds), keep_whole=self._ignore_merges)
         # Real vocabularies lack a few bytes, and their publishers' tokenizers leave those out too.
         tokens: list[int] = found[found >= 0].tolist()

@@ -7,7 +7,7 @@ from puna.tokenizers.merging import Merger
 from puna.tokenizers.pre_tokenizers import find_pre_tokenizer
 from puna.tokenizers.scheme import SPACE, Scheme
 from puna.tokenizers.vocabulary import Vocabulary
-from puna.tokenizers.words import Words, spelled
+from puna.tokenizers.words import Words
 
 
 class CharacterPairs(Scheme):
@@ -21,4 +21,4 @@ class CharacterPairs(Scheme):
 
     def encode(self, text: str) -> list[int]:
         lines = Words.of_texts(self._lines.findall(text.replace(" ", SPACE)))
-        return spelled(self._merger.merge(lines), self._spell)
+        return self._spelled(self._merger.merge(lines))

@@ -10,7 +10,7 @@ from puna.tokenizers.best_path import PathFinder
 from puna.tokenizers.scheme import Scheme
 from puna.tokenizers.trie import Trie
 from puna.tokenizers.vocabulary import Vocabulary
-from puna.tokenizers.words import Words, characters, spelled
+from puna.tokenizers.words import Words, characters
 
 SCORE_SCALE = 10_000
 UNKNOWN_SCORE = -1000
@@ -27,7 +27,7 @@ class Plamo(Scheme):
         self._scores = vocabulary.scores()
 
     def encode(self, text: str) -> list[int]:
-        return spelled(self._finder.backwards(characters(text[::-1])), self._spell)
+        return self._spelled(self._finder.backwards(characters(text[::-1])))
 
     @cached_property
     def _finder(self) -> PathFinder:

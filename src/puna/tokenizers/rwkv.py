@@ -11,7 +11,7 @@ from puna.jit.types import i64
 from puna.jit.values import Variable
 from puna.tokenizers.scheme import Scheme
 from puna.tokenizers.trie import Trie, Walker
-from puna.tokenizers.words import Symbols, Words, bounds_of, run
+from puna.tokenizers.words import Words, run
 
 # A file writes each token as the inside of Python's literal for its bytes.
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.))", re.DOTALL)
@@ -20,7 +20,7 @@ _NAMED = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 
 class Rwkv(Scheme):
     def encode(self, text: str) -> list[int]:
-        symbols = _symbols(text.encode(errors="surrogateescape"))
+        symbols, _ = Words.of_bytes([text.encode(errors="surrogateescape")])
         found = np.empty(len(symbols), np.int32)
         tokens: list[int] = found[: run(_cover, self._trie.array, symbols, len(symbols), found)].tolist()
         return tokens
@@ -34,16 +34,11 @@ class Rwkv(Scheme):
 
     @cached_property
     def _trie(self) -> Trie:
-        pieces = list(map(self.piece, self._vocabulary.texts))
-        return Trie(Words(_symbols(b"".join(pieces)), bounds_of(pieces)), self._vocabulary.ordinary)
+        return Trie(Words.of_bytes(list(map(self.piece, self._vocabulary.texts))), self._vocabulary.ordinary)
 
 
 def _unescaped(match: re.Match[bytes]) -> bytes:
     return bytes([int(match[1], 16)]) if match[1] else _NAMED.get(match[2], match[2])
-
-
-def _symbols(data: bytes) -> Symbols:
-    return np.frombuffer(data, np.uint8).astype(np.int32)
 
 
 def _cover(array: Ints, text: Ints, size: Int, found: Ints, result: Longs) -> None:

@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
+import numpy as np
+
 from puna.formats.metadata import Metadata
 from puna.tokenizers.special import find_special_tokens
 from puna.tokenizers.vocabulary import Vocabulary
+from puna.tokenizers.words import Found, text_of
 
 SPACE = "▁"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -25,8 +28,10 @@ class Scheme(ABC):
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
         """A subclass first sets the flags to what holds if the file does not say."""
         self._vocabulary = vocabulary
-        newlines = [vocabulary.ids.get(text) for text in (self.written(b"\n"), BYTE_TOKENS[ord("\n")])]
-        newline = next((token for token in newlines if token is not None), None)
+        # These are known by their text, since a file need not have token types.
+        self._byte_ids = np.array([vocabulary.ids.get(text, -1) for text in BYTE_TOKENS], np.int32)
+        self._has_bytes = self._byte_ids.max() >= 0
+        newline = vocabulary.ids.get(self.written(b"\n"), vocabulary.ids.get(BYTE_TOKENS[ord("\n")]))
         defaults = {**self.default_ids, "newline": newline}
         self.special = special = find_special_tokens(
             metadata, vocabulary.ids, len(vocabulary.texts), defaults
@@ -48,10 +53,18 @@ class Scheme(ABC):
         """The inverse of `piece`."""
         return piece.decode(errors="surrogateescape").replace(" ", self.space)
 
-    def _spell(self, character: str) -> list[int]:
-        """A character that has no token, as its bytes' tokens, or failing that as the unknown token."""
-        # They are known by their text, since a file need not have token types.
-        texts, ids = [BYTE_TOKENS[byte] for byte in self.piece(character)], self._vocabulary.ids
-        if all(text in ids for text in texts):
-            return [ids[text] for text in texts]
-        return [] if self.special.unk is None else [self.special.unk]
+    def _spelled(self, found: Found) -> list[int]:
+        """Each character that has no token becomes its bytes' tokens, or failing that the unknown token."""
+        missing = found < 0
+        if missing.any():
+            if self._has_bytes:
+                text = text_of(~found[missing]).replace(self.space, " ")
+                spellings = [character.encode("utf-8", "surrogateescape") for character in text]
+                counts = np.ones(len(found), np.int64)
+                counts[missing] = list(map(len, spellings))
+                found = found.repeat(counts)
+                found[found < 0] = self._byte_ids.take(np.frombuffer(b"".join(spellings), np.uint8))
+            unknown = self.special.unk
+            found = found[found >= 0] if unknown is None else np.where(found < 0, unknown, found)
+        tokens: list[int] = found.tolist()
+        return tokens

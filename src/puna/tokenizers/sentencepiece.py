@@ -10,7 +10,7 @@ from puna.formats.metadata import Metadata
 from puna.tokenizers.merging import Merger
 from puna.tokenizers.scheme import SPACE, Scheme
 from puna.tokenizers.vocabulary import Vocabulary
-from puna.tokenizers.words import Symbols, Words, characters, spelled
+from puna.tokenizers.words import Symbols, Words, characters
 
 PAIR_HASHES = 2**20
 
@@ -30,7 +30,7 @@ class SentencePiece(Scheme):
         # faster than one long one.
         is_bound = np.ones(len(symbols) + 1, np.bool)
         is_bound[1:-1] = self._never_spanned.take(_pair_hashes(symbols))
-        return spelled(self._merger.merge(Words(symbols, is_bound.nonzero()[0])), self._spell)
+        return self._spelled(self._merger.merge(Words(symbols, is_bound.nonzero()[0])))
 
     @cached_property
     def _never_spanned(self) -> NDArray[np.bool]:

@@ -9,10 +9,10 @@ import numpy as np
 from puna.formats.metadata import Metadata
 from puna.tokenizers.best_path import PathFinder
 from puna.tokenizers.character_map import CharacterMap
-from puna.tokenizers.scheme import BYTE_TOKENS, SPACE, Scheme
+from puna.tokenizers.scheme import SPACE, Scheme
 from puna.tokenizers.trie import Trie
 from puna.tokenizers.vocabulary import TokenType, Vocabulary
-from puna.tokenizers.words import characters, spelled
+from puna.tokenizers.words import characters
 
 UNKNOWN_PENALTY = 10  # How far an unknown character scores below the worst token.
 _SPACES = re.compile(b"  +")
@@ -32,13 +32,13 @@ class Unigram(Scheme):
 
     def encode(self, text: str) -> list[int]:
         found = self._finder.backwards(characters(self._normalized(text)))[::-1]
-        if BYTE_TOKENS[0] not in self._vocabulary.ids:
+        if not self._has_bytes:
             # A run of unknown characters is one token.
             kept = found >= 0
             kept[1:] |= found[:-1] >= 0
             kept[:1] = True
             found = found[kept]
-        return spelled(found, self._spell)
+        return self._spelled(found)
 
     def _normalized(self, text: str) -> str:
         data = text.encode(errors="surrogateescape")

@@ -23,10 +23,14 @@ class Words(NamedTuple):
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> "Words":
-        return cls(characters("".join(texts)), bounds_of(texts))
+        return cls(characters("".join(texts)), _bounds(texts))
+
+    @classmethod
+    def of_bytes(cls, pieces: Sequence[bytes]) -> "Words":
+        return cls(np.frombuffer(b"".join(pieces), np.uint8).astype(np.int32), _bounds(pieces))
 
     def texts(self) -> list[str]:
-        text = "".join(map(chr, self.symbols.tolist()))
+        text = text_of(self.symbols)
         return [text[start:end] for start, end in pairwise(self.bounds.tolist())]
 
 
@@ -34,24 +38,12 @@ def characters(text: str) -> Symbols:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
 
 
-def bounds_of(words: Sequence[Sized]) -> NDArray[np.int64]:
+def text_of(symbols: Symbols) -> str:
+    return symbols.tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def _bounds(words: Sequence[Sized]) -> NDArray[np.int64]:
     return np.fromiter(map(len, ["", *words]), np.int64, len(words) + 1).cumsum()
-
-
-def spelled(found: Found, spell: Callable[[str], Sequence[int]]) -> list[int]:
-    """Plain ids, with `spell` giving those of each character that no token covers."""
-    codes: list[int] = found.tolist()
-    missing = found[found < 0].tolist()
-    if not missing:
-        return codes
-    spellings = {code: spell(chr(~code)) for code in set(missing)}
-    tokens: list[int] = []
-    for code in codes:
-        if code < 0:
-            tokens += spellings[code]
-        else:
-            tokens.append(code)
-    return tokens
 
 
 def run(kernel: Kernel, *arguments: NDArray[Any] | int) -> int:

@@ -31,7 +31,8 @@ def special_tokens(checkpoint: Checkpoint, table: TokenTable) -> dict[str, Any]:
         ]
         return list(dict.fromkeys([ids[text] for text in texts if text in ids] + numbered))
 
-    roles = {name: found[0] for role, name in _ROLES.items() if (found := candidates(role))}
+    named = {role: id for role, id in table.roles.items() if id in table.tokens}
+    roles = named | {name: found[0] for role, name in _ROLES.items() if (found := candidates(role))}
     # Readers know the usual end tokens by their text. GGUF has two more roles for any others.
     ends = [
         id for id in candidates("eos")[1:] if table.tokens[id].text not in END_TEXTS - OVERRULED_BY.keys()
@@ -43,13 +44,16 @@ def special_tokens(checkpoint: Checkpoint, table: TokenTable) -> dict[str, Any]:
         )
 
     before, after = [ids.get(text) for text in table.before or []], [ids.get(text) for text in table.after]
-    if before not in ([], [roles.get("bos", -1)]) or after not in ([], [roles.get("eos", -1)]):
+    closing = "seperator" if table.keys["model"] == "bert" else "eos"
+    if before not in ([], [roles.get("bos", -1)]) or after not in ([], [roles.get(closing, -1)]):
         raise UnsupportedError(
             f"the tokenizer puts {table.before} and {table.after} around a text, not BOS and EOS"
         )
+    # A tokenizer.model does not say, and a unigram one is most often T5's.
+    closes = table.keys["model"] == "t5" if table.before is None else table.after != []
     return {f"{name}_token_id": id for name, id in roles.items()} | {
         "add_bos_token": "bos" in roles and settings.flag("add_bos_token", table.before != []),
-        "add_eos_token": "eos" in roles and settings.flag("add_eos_token", table.after != []),
+        "add_eos_token": "eos" in roles and settings.flag("add_eos_token", closes),
     }
 
 

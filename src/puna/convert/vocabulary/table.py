@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from puna.convert.settings import Settings
 from puna.errors import ModelFileError
 from puna.tokenizers.vocabulary import TokenType
 
@@ -29,6 +30,8 @@ class TokenTable:
     # The tokens that the tokenizer puts around every text, where its file says.
     before: list[str] | None = None
     after: list[str] = field(default_factory=list)
+    # The ids that its file gives roles, by GGUF's names for those.
+    roles: dict[str, int] = field(default_factory=dict)
 
     def add(self, id: int, text: str, special: bool) -> None:
         """A token that is matched whole, ahead of any merging."""
@@ -57,4 +60,20 @@ class TokenTable:
     def metadata(self) -> dict[str, Any]:
         texts, types, scores = zip(*self.tokens.values(), strict=True)
         keys = self.keys | {"tokens": list(texts), "token_type": np.array(types, np.int32)}
-        return keys | {"scores": np.array(scores, np.float32)} if keys["model"] == "llama" else keys
+        return keys | {"scores": np.array(scores, np.float32)} if keys["model"] in ("llama", "t5") else keys
+
+
+def token_ids(model: Settings) -> dict[str, int]:
+    """The `vocab` of a tokenizer.json's model."""
+    ids = model.get("vocab")
+    if (
+        not isinstance(ids, dict)
+        or set(map(type, ids.values())) != {int}
+        or len(set(ids.values())) < len(ids)
+    ):
+        raise ModelFileError("tokenizer.json's vocab must give each token an id of its own")
+    return ids
+
+
+def character_map_keys(rules: bytes) -> dict[str, Any]:
+    return {"precompiled_charsmap": np.frombuffer(rules, np.uint8)} if rules else {}

@@ -1,11 +1,13 @@
-"""The vocabulary in a tokenizer.json: byte-level BPE, or SentencePiece's BPE restated."""
+"""The vocabulary in a tokenizer.json, and its two kinds of BPE: byte-level, and SentencePiece's restated."""
 
 import re
 from typing import Any
 
 from puna.convert.settings import Settings
-from puna.convert.vocabulary.table import Token, TokenTable
+from puna.convert.vocabulary.table import Token, TokenTable, token_ids
+from puna.convert.vocabulary.unigram import read_unigram
 from puna.convert.vocabulary.word_splitting import recognise_pre_tokenizer
+from puna.convert.vocabulary.wordpiece import read_wordpiece
 from puna.errors import ModelFileError, UnsupportedError
 from puna.tokenizers.vocabulary import TokenType
 
@@ -16,31 +18,31 @@ _PREPEND_BAR = {"type": "Prepend", "prepend": "▁"}
 
 def read_tokenizer_json(file: Settings) -> TokenTable:
     model = file.section("model")
-    model.allow_only("type", "BPE")
-    model.allow_only("continuing_subword_prefix", "")
-    model.allow_only("end_of_word_suffix", "")
-    ids = model.get("vocab")
-    if (
-        not isinstance(ids, dict)
-        or set(map(type, ids.values())) != {int}
-        or len(set(ids.values())) < len(ids)
-    ):
-        raise ModelFileError("tokenizer.json's vocab must give each token an id of its own")
-
-    normalizers, splitters = (
-        _steps(file, "normalizer", "normalizers"),
-        _steps(file, "pre_tokenizer", "pretokenizers"),
-    )
-    if any(step.text("type") == "ByteLevel" for step in splitters):
-        table = _byte_level(model, ids, normalizers, splitters)
-    elif model.flag("byte_fallback", False):
-        table = _sentencepiece(model, ids, normalizers + splitters)
+    model.allow_only("type", "BPE", "WordPiece", "Unigram")
+    normalizers = _steps(file, "normalizer", "normalizers")
+    splitters = _steps(file, "pre_tokenizer", "pretokenizers")
+    # Older files name no type, so each is known by a key that only it has.
+    if "unk_id" in model or model.get("type") == "Unigram":
+        table = read_unigram(model, normalizers + splitters)
+    elif "max_input_chars_per_word" in model or model.get("type") == "WordPiece":
+        table = read_wordpiece(model, normalizers + splitters)
     else:
-        raise UnsupportedError("tokenizer.json's BPE is neither byte-level nor SentencePiece's")
+        table = _bpe(model, normalizers, splitters)
     for added in file.sections("added_tokens"):
         table.add(added.integer("id"), added.text("content"), added.flag("special", False))
     table.before, table.after = _surroundings(_steps(file, "post_processor", "processors"))
     return table
+
+
+def _bpe(model: Settings, normalizers: list[Settings], splitters: list[Settings]) -> TokenTable:
+    model.allow_only("continuing_subword_prefix", "")
+    model.allow_only("end_of_word_suffix", "")
+    ids = token_ids(model)
+    if any(step.text("type") == "ByteLevel" for step in splitters):
+        return _byte_level(model, ids, normalizers, splitters)
+    if model.flag("byte_fallback", False):
+        return _sentencepiece(model, ids, normalizers + splitters)
+    raise UnsupportedError("tokenizer.json's BPE is neither byte-level nor SentencePiece's")
 
 
 def _byte_level(

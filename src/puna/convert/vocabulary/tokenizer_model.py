@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from puna.convert.vocabulary.table import Token, TokenTable
+from puna.convert.vocabulary.table import Token, TokenTable, character_map_keys
 from puna.errors import ModelFileError, UnsupportedError
 from puna.tokenizers.vocabulary import TokenType
 
@@ -14,7 +14,7 @@ PIECE, TRAINER, NORMALIZER = 1, 2, 3
 TEXT, SCORE, TYPE = 1, 2, 3
 ALGORITHM, SPACE_AS_SUFFIX = 3, 24
 CHARACTER_MAP, SPACE_PREFIX, SQUEEZE_SPACES = 2, 3, 4
-BPE = 2
+UNIGRAM, BPE = 1, 2
 
 
 def read_tokenizer_model(data: bytes) -> TokenTable:
@@ -22,14 +22,21 @@ def read_tokenizer_model(data: bytes) -> TokenTable:
         fields = list(_fields(data))
         tokens = [_token(dict(_fields(value))) for number, value in fields if number == PIECE]
         trainer, normalizer = (dict(_fields(dict(fields)[number])) for number in (TRAINER, NORMALIZER))
+        rules = character_map_keys(normalizer.get(CHARACTER_MAP, b""))
     except (LookupError, TypeError, ValueError, OverflowError, struct.error):
         raise ModelFileError("tokenizer.model is damaged, or is not a SentencePiece model") from None
-    if trainer.get(ALGORITHM) != BPE or trainer.get(SPACE_AS_SUFFIX):
-        raise UnsupportedError("tokenizer.model is not the kind of SentencePiece BPE that GGUF can hold")
-    if normalizer.get(CHARACTER_MAP) or normalizer.get(SQUEEZE_SPACES, True):
-        raise UnsupportedError("tokenizer.model normalizes text, which GGUF's SentencePiece BPE does not")
-    keys = {"model": "llama", "pre": "default", "add_space_prefix": bool(normalizer.get(SPACE_PREFIX, True))}
-    return TokenTable(dict(enumerate(tokens)), keys)
+    algorithm = trainer.get(ALGORITHM, UNIGRAM)
+    if algorithm not in (UNIGRAM, BPE) or trainer.get(SPACE_AS_SUFFIX):
+        raise UnsupportedError("tokenizer.model is not a kind of SentencePiece that GGUF can hold")
+    squeezes = bool(normalizer.get(SQUEEZE_SPACES, True))
+    keys: dict[str, Any] = {"pre": "default", "add_space_prefix": bool(normalizer.get(SPACE_PREFIX, True))}
+    if algorithm == BPE:
+        if rules or squeezes:
+            raise UnsupportedError("tokenizer.model normalizes text, which GGUF's SentencePiece BPE does not")
+        return TokenTable(dict(enumerate(tokens)), keys | {"model": "llama"})
+    keys |= {"model": "t5", "remove_extra_whitespaces": squeezes, **rules}
+    unknown = [id for id, token in enumerate(tokens) if token.type == TokenType.UNKNOWN]
+    return TokenTable(dict(enumerate(tokens)), keys, roles={"unknown": unknown[0]} if unknown else {})
 
 
 def _token(piece: dict[int, Any]) -> Token:
