@@ -23,19 +23,20 @@ class Alphabet:
 
         self.words = -(-tokenizer.size // 32)
         self.other = other_token(tokenizer)
-        texts = [tokenizer.piece(token) for token in range(tokenizer.size)]
+        texts = tokenizer.pieces()
         # No UTF-8 has the byte FF, with which llguidance marks what is not text.
-        pieces = [b"" if b"\xff" in text else text for text in texts]
+        pieces = [
+            b"" if 0xFF in text or tokenizer.is_control(token) else text for token, text in enumerate(texts)
+        ]
         for token in named:
             pieces[token] = _not_text(token)
         for token in tokenizer.end_tokens:
             pieces[token] = b""
 
-        self.ends = self.mask_of(tokenizer.end_tokens)
-        self.spaced = self.mask_of(token for token, piece in enumerate(pieces) if piece.startswith(b" "))
-        controls = (token for token, text in enumerate(texts) if not text)
-        unused = [token for token in controls if not tokenizer.piece(token, special=True)]
-        self.unnamed = self.mask_of(range(tokenizer.size)) & ~self.ends & ~self.mask_of([*named, *unused])
+        self.ends = self._mask_of(tokenizer.end_tokens)
+        self.spaced = self._mask_of(token for token, piece in enumerate(pieces) if piece[:1] == b" ")
+        in_use = self._mask_of(token for token, text in enumerate(texts) if text)
+        self.unnamed = in_use & ~self.ends & ~self._mask_of(named)
 
         pieces += [b""] * (32 * self.words - tokenizer.size)
         pieces += [bytes([byte]) for byte in range(255)] + [_not_text(self.other), _not_text(self.other + 1)]
@@ -45,7 +46,7 @@ class Alphabet:
     def spelled(self, text: bytes) -> list[int]:
         return self._pieces(text)
 
-    def mask_of(self, tokens: Iterable[int]) -> Mask:
+    def _mask_of(self, tokens: Iterable[int]) -> Mask:
         flags = np.zeros(32 * self.words, bool)
         flags[list(tokens)] = True
         return np.packbits(flags, bitorder="little").view(np.int32)

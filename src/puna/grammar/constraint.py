@@ -90,12 +90,13 @@ class Constraint:
         return self._mask
 
     def _advance(self, token: int, piece: bytes, as_text: "LLMatcher | None" = None) -> None:
-        whole = [self._alphabet.other] if holds(self._alphabet.unnamed, token) else []
-        moves = [(matcher, each) for matcher in self._readings for each in whole]
-        moves += [(matcher, token) for matcher in ([as_text] if as_text else self._readings)]
-        moves = [(matcher, each) for matcher, each in moves if matcher.validate_tokens([each])][
-            :MOST_READINGS
+        """`as_text` takes the place of the readings, except under a negated token rule."""
+        ways = [self._alphabet.other, token] if holds(self._alphabet.unnamed, token) else [token]
+        moves = [
+            ((each == token and as_text) or matcher, each) for matcher in self._readings for each in ways
         ]
+        moves = [(matcher, each) for matcher, each in moves if matcher.validate_tokens([each])]
+        del moves[MOST_READINGS:]
         if not moves:
             raise PunaError(f"the grammar does not allow {piece.decode(errors='replace')!r} here")
         self._readings = [matcher.deep_copy() if len(moves) > 1 else matcher for matcher, _ in moves]

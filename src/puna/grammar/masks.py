@@ -8,7 +8,7 @@ from puna.errors import InputError, PunaError
 from puna.grammar.alphabet import Alphabet
 from puna.grammar.constraint import Constraint
 from puna.grammar.lark import Grammar, embedded
-from puna.grammar.library import limits, one_line
+from puna.grammar.library import compile_lark, one_line
 from puna.grammar.token_rules import resolve_token_rules
 from puna.grammar.triggers import Watch
 from puna.tokenizers import Tokenizer
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 KEPT_GRAMMARS, KEPT_ALPHABETS = 16, 4
-# Otherwise, where only one text can follow, llguidance would also choose its tokens for the model.
-_ANY_TOKENIZATION = '%llguidance {"no_forcing": true}'
 
 
 class Masks:
@@ -43,11 +41,9 @@ class Masks:
         return Constraint(self._tokenizer, alphabet, matcher, watch, strip_space)
 
     def _compile(self, lark: str) -> tuple[Alphabet, "LLMatcher"]:
-        from llguidance import LLMatcher
-
         lark, named = resolve_token_rules(lark, self._tokenizer)
         alphabet = _recall(self._alphabets, named, lambda _: Alphabet(self._tokenizer, named), KEPT_ALPHABETS)
-        matcher = LLMatcher(alphabet.trie, f"{_ANY_TOKENIZATION}\n{lark}", log_level=0, limits=limits())
+        matcher = compile_lark(lark, alphabet.trie)
         if matcher.is_error():
             raise InputError(f"the constraint cannot be compiled: {one_line(matcher.get_error())}")
         try:

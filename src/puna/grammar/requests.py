@@ -6,7 +6,7 @@ from typing import Any
 
 from puna.errors import InputError, PunaError
 from puna.grammar.lark import Grammar, literal
-from puna.grammar.library import fault_in
+from puna.grammar.library import LONGEST_REGEX, fault_in
 from puna.grammar.schemas import json_rule
 from puna.options.constraints import ConstraintOptions
 
@@ -45,6 +45,10 @@ def parsed(options: ConstraintOptions, text: str) -> Any:
 def _regex_lark(regex: str) -> str:
     from llguidance import regex_to_lark
 
+    if len(regex) > LONGEST_REGEX:
+        raise InputError(f"regex has {len(regex):,} characters, and the limit is {LONGEST_REGEX:,}")
+    if (len(regex) - len(regex.rstrip("\\"))) % 2:
+        raise InputError("regex ends in a backslash that escapes nothing")
     # As in a schema's `pattern`, \d and \w are ASCII.
     lark = f"start: /{regex_to_lark(regex, 'dw')}/" if regex else 'start: ""'
     if fault := fault_in(lark):

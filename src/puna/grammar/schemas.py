@@ -7,17 +7,18 @@ from itertools import islice
 from typing import Any
 
 from puna.errors import InputError
-from puna.grammar.library import fault_in
+from puna.grammar.library import LONGEST_REGEX, fault_in
 from puna.options.constraints import LONGEST_CONSTRAINT
 
 DEEPEST_SCHEMA = 100
+# How deep following every `$ref`, one within another, could lead.
+DEEPEST_REFERENCES = 20_000
 # Between two JSON tokens: a space, or a new line and its indent. A model cannot get stuck in that.
 _LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n{1,2}[\x20\t]{0,40}"}}
 
-_DEFINITIONS = ("$defs", "definitions")
-_NAMED = (*_DEFINITIONS, "properties", "patternProperties")
+_NAMED = ("$defs", "definitions", "properties", "patternProperties")
 _UNNAMED = ("items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-_MOST_PARTS_TRIED = 200
+_MOST_PARTS_TRIED = 1000
 
 Schema = dict[str, Any]
 
@@ -27,7 +28,7 @@ def json_rule(schema: Any) -> str:
     try:
         plain = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
         text = json.dumps(plain, allow_nan=False, ensure_ascii=False, default=_as_dict)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"json_schema cannot be written as JSON: {str(error).splitlines()[0]}") from None
     if len(text) > LONGEST_CONSTRAINT:
         raise InputError(f"json_schema has {len(text):,} characters, and the limit is {LONGEST_CONSTRAINT:,}")
@@ -39,7 +40,7 @@ def _checked_rule(text: str) -> str:
     schema = json.loads(text)
     if not isinstance(schema, dict):
         raise InputError(f"json_schema must be a JSON object, not {type(schema).__name__}")
-    _check_depth(schema)
+    _check_limits(schema)
     # Checked before objects are closed, which could make the branches of a `oneOf` only seem exclusive.
     if fault := _fault(schema):
         raise InputError(f"json_schema, at {_place(schema, fault)}: {fault}")
@@ -61,13 +62,25 @@ def _fault(schema: Schema) -> str:
     return fault_in(f"start: {_rule(schema)}").removeprefix("failed to compile JSON schema: ")
 
 
-def _check_depth(schema: Schema) -> None:
+def _check_limits(schema: Schema) -> None:
+    """Goes through all of the JSON, since a `$ref` can make a schema of any part."""
     level: list[Any] = [schema]
-    for _ in range(DEEPEST_SCHEMA):
+    through_references = 0
+    for depth in range(1, DEEPEST_SCHEMA + 1):
+        for part in (each for each in level if isinstance(each, dict)):
+            through_references += depth * ("$ref" in part)
+            if any(
+                isinstance(text, str) and len(text) > LONGEST_REGEX for text in (part.get("pattern"), *part)
+            ):
+                raise InputError(f"json_schema has a pattern or key of over {LONGEST_REGEX:,} characters")
         inside = (each.values() if isinstance(each, dict) else each for each in level)
         level = [each for values in inside for each in values if isinstance(each, dict | list)]
     if level:
         raise InputError(f"json_schema is nested more than {DEEPEST_SCHEMA} levels deep")
+    if through_references > DEEPEST_REFERENCES:
+        raise InputError(
+            f"json_schema has too many $refs: their depths add up to over {DEEPEST_REFERENCES:,}"
+        )
 
 
 def _children(schema: Schema) -> Iterator[tuple[str, Schema]]:
@@ -91,9 +104,8 @@ def _parts(schema: Schema, path: str = "#") -> Iterator[tuple[str, Schema]]:
 
 def _place(schema: Schema, fault: str) -> str:
     """llguidance does not say where a fault is, so look for the first part that has it by itself."""
-    definitions = {keyword: schema[keyword] for keyword in _DEFINITIONS if keyword in schema}
     for path, part in islice(_parts(schema), _MOST_PARTS_TRIED):
-        if (own := _fault(part | definitions)) and own in fault:
+        if (own := _fault(part)) and own in fault:
             return path
     return "#"
 

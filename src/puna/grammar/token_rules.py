@@ -54,8 +54,8 @@ def _spans(rule: str, tokenizer: Tokenizer) -> list[range]:
         spans = [range(int(each[0]), min(int(each[-1]) + 1, tokenizer.size)) for each in ends]
         if not all(spans):
             raise InputError(f"grammar has {rule}, but token ids go up from 0 to {tokenizer.size - 1}")
-    elif len(tokens := tokenizer.encode(name, special=True)) == 1:
-        spans = [range(tokens[0], tokens[0] + 1)]
+    elif (token := tokenizer.token_id(name)) is not None:
+        spans = [range(token, token + 1)]
     else:
         raise InputError(f"grammar has {name!r}, which is not a token of this model")
     if name == rule and all(token in tokenizer.end_tokens for span in spans for token in span):

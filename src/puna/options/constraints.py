@@ -78,12 +78,13 @@ def _text(name: str, text: Any) -> str:
 
 def _schema(name: str, schema: Any) -> Any:
     if isinstance(schema, str):
+        text = _text(name, schema).removeprefix("\ufeff")
         try:
-            schema = json.loads(_text(name, schema).removeprefix("\ufeff"))
+            schema = json.loads(text)
         except json.JSONDecodeError as error:
             raise InputError(f"{name}, line {error.lineno}, column {error.colno}: {error.msg}") from None
-        except RecursionError:
-            raise InputError(f"{name} is nested too deeply") from None
+        except (RecursionError, ValueError) as error:
+            raise InputError(f"{name} cannot be read: {error}") from None
     if not isinstance(schema, Mapping) and not hasattr(schema, "model_json_schema"):
         raise InputError(f"{name} must be a JSON object or a Pydantic class, not {type(schema).__name__}")
     return schema

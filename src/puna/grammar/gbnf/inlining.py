@@ -6,6 +6,7 @@ from puna.errors import InputError
 from puna.grammar.gbnf.nodes import (
     DEEPEST_GRAMMAR,
     EMPTY,
+    LONGEST_SEQUENCE,
     Choice,
     Node,
     Reference,
@@ -17,9 +18,12 @@ from puna.grammar.gbnf.nodes import (
     sequence,
 )
 
+# A small rule is inlined even if it is not regular, which shows a tail call that goes through it.
+_LARGEST_INLINED = 16
+
 
 def inline_rules(written: Rules) -> Rules:
-    """The rules that `root` needs. Only those that recurse are still referred to by name."""
+    """The rules that `root` needs. None that is regular is still referred to by name."""
     rules: Rules = {}
     stand_ins: dict[str, Node] = {}
 
@@ -41,8 +45,10 @@ def inline_rules(written: Rules) -> Rules:
         body = inline(written[name], name, depth + 1)
         if body.depth > DEEPEST_GRAMMAR:
             raise _too_deep(name)
+        if body.length > LONGEST_SEQUENCE:
+            raise InputError(f"grammar, rule {name!r}: too long once the rules that it uses are written out")
         rules[name] = body = _without_tail_calls(body, reference)
-        if body.is_regular:
+        if body.size <= _LARGEST_INLINED:
             stand_ins[name] = body
         return stand_ins[name]
 

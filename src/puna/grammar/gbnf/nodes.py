@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 
 DEEPEST_GRAMMAR = 200
+LONGEST_SEQUENCE = 1_000_000
 
 # First and last code points.
 Span = tuple[int, int]
@@ -16,8 +17,13 @@ class Node:
     def __init__(self, *parts: "Node") -> None:
         self.parts = parts
         self.depth: int = 1 + max((part.depth for part in parts), default=0)
+        # The longest sequence in it, with rules written out. Compiling takes time in the square of the
+        # optional parts in a row, so only a character counts as one.
+        self.length: int = 100 + max((part.length for part in parts), default=0)
         # Whether a regular expression can say it.
         self.is_regular: bool = all(part.is_regular for part in parts)
+        # What the parser would see of it.
+        self.size: int = 1 if self.is_regular else 1 + sum(part.size for part in parts)
 
 
 class Characters(Node):
@@ -25,7 +31,7 @@ class Characters(Node):
 
     def __init__(self, spans: list[Span]) -> None:
         super().__init__()
-        self.spans = spans
+        self.spans, self.length = spans, 1
 
 
 class Token(Node):
@@ -43,7 +49,9 @@ class Reference(Node):
 
 
 class Sequence(Node):
-    pass
+    def __init__(self, *parts: Node) -> None:
+        super().__init__(*parts)
+        self.length = sum(part.length for part in parts)
 
 
 class Choice(Node):
