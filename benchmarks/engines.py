@@ -46,7 +46,7 @@ class PunaEngine:
         prompts = [
             self.prefix + self.work.tokens([seed, n], SHORT_PROMPT_TOKENS) for n in range(self.work.sequences)
         ]
-        replies = self.model.generate_many(prompts, max_tokens=REPLY_TOKENS + 1)
+        replies = self.model.generate_many(prompts, max_tokens=REPLY_TOKENS + 1, lookup=False)
         return len(replies) * REPLY_TOKENS / max(reply.usage.generation_seconds for reply in replies)
 
 

@@ -14,18 +14,38 @@ from puna.errors import (
     OutOfMemoryError,
     PromptTooLongError,
     PunaError,
+    StateError,
     TemplateError,
     UnsupportedError,
 )
 from puna.progress import Progress
 
 if TYPE_CHECKING:
-    from puna.api import Completion, Model, Score, Stats, Stream, Usage
+    from puna.api import (
+        CacheView,
+        Completion,
+        Delta,
+        Infill,
+        Logprob,
+        Model,
+        Score,
+        Sequence,
+        SpecialTokens,
+        Stats,
+        Stream,
+        ToolCall,
+        ToolCallDelta,
+        Usage,
+    )
 
 __all__ = [
+    "CacheView",
     "CancelledError",
     "Completion",
+    "Delta",
+    "Infill",
     "InputError",
+    "Logprob",
     "Model",
     "ModelFileError",
     "ModelNotFoundError",
@@ -34,9 +54,14 @@ __all__ = [
     "PromptTooLongError",
     "PunaError",
     "Score",
+    "Sequence",
+    "SpecialTokens",
+    "StateError",
     "Stats",
     "Stream",
     "TemplateError",
+    "ToolCall",
+    "ToolCallDelta",
     "UnsupportedError",
     "Usage",
 ]

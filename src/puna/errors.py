@@ -33,5 +33,9 @@ class TemplateError(PunaError):
     """A chat template is absent or broken, refuses the messages, or exceeds its budget."""
 
 
+class StateError(PunaError):
+    """A saved sequence is damaged, or does not belong to this model."""
+
+
 class CancelledError(PunaError):
     """The work was stopped from outside, as by a progress callback."""

@@ -15,23 +15,6 @@ from tests.tiny_models import TOKENS, tiny_model, write_gguf, write_tiny_model
 HELLO = [{"role": "user", "content": "hello"}]
 
 
-@pytest.fixture(scope="module")
-def path(tmp_path_factory):
-    """A random model that never ends its reply."""
-    metadata, tensors = tiny_model()
-    output = tensors["output.weight"].to_floats().copy()
-    output[:5] = 0
-    return write_gguf(
-        tmp_path_factory.mktemp("api") / "m.gguf", metadata, tensors | {"output.weight": stored(output)}
-    )
-
-
-@pytest.fixture
-def model(path):
-    with puna.Model(path) as model:
-        yield model
-
-
 def reciting(tmp_path, pieces):
     """A model that follows each of these tokens with the next."""
     metadata, tensors = tiny_model(layers=1)

@@ -1,61 +1,15 @@
-"""The engine over a back end whose logits are a checksum of what a sequence finds in its pages."""
+"""Requests of every kind, under a shortage of pages and under interrupts."""
 
 import random
-import sys
-import zlib
-from contextlib import suppress
+from functools import partial
+from itertools import count
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 
 from puna import InputError
-from puna.engine.engine import Engine
-from puna.engine.request import Request
-from puna.engine.stats import Stats
 from puna.graph.batch import PAGE_TOKENS
-
-
-def checksum(tokens):
-    return zlib.crc32(bytes(tokens)) % 256
-
-
-class Recorder:
-    def __init__(self, page_count, max_tokens, max_outputs):
-        self.page_count, self.max_tokens, self.max_outputs = page_count, max_tokens, max_outputs
-        self.pages, self.batches = np.zeros((page_count, PAGE_TOKENS), np.uint8), []
-
-    def run(self, batch):
-        assert 0 < sum(len(chunk.tokens) for chunk in batch) <= self.max_tokens
-        assert sum(chunk.outputs for chunk in batch) <= self.max_outputs
-        self.batches.append([len(chunk.tokens) for chunk in batch])
-        for chunk in batch:
-            for slot, token in enumerate(chunk.tokens, chunk.first_slot):
-                self.pages[chunk.pages[slot // PAGE_TOKENS], slot % PAGE_TOKENS] = token
-        ends = [
-            (chunk, chunk.first_slot + len(chunk.tokens) - n)
-            for chunk in batch
-            for n in range(chunk.outputs)[::-1]
-        ]
-        return [checksum(self.pages[chunk.pages].ravel()[:end]) for chunk, end in ends]
-
-
-class Continuation(Request):
-    def __init__(self, prompt, length):
-        super().__init__(list(prompt), len(prompt) - 1)
-        self.length = length
-
-    def receive(self, logits):
-        assert logits == checksum(self.tokens)
-        self.tokens.append(logits)
-        self.done = len(self.tokens) == self.prompt_length + self.length
-
-
-def started(backend, *requests):
-    engine = Engine(backend, stats := Stats())
-    for request in requests:
-        engine.submit(request)
-    return engine, stats
+from tests.engine.recorder import Continuation, Recorder, interrupt_at, started
 
 
 def test_random_traffic_is_computed_rightly_and_returns_every_page():
@@ -73,7 +27,7 @@ def test_random_traffic_is_computed_rightly_and_returns_every_page():
                 rng.choice(requests).done = True
         engine.submit(last := Continuation(b"x" * (backend.page_count * PAGE_TOKENS - 1), 1))
         engine.run_until(lambda: all(each.done for each in [*requests, last]))  # noqa: B023
-        assert engine.scheduler.pool.available == backend.page_count
+        assert engine.scheduler.cache.pool.available == backend.page_count
         preemptions, cached = preemptions + stats.preemptions, cached + stats.cached_tokens
     assert preemptions > 20
     assert cached > 1000
@@ -115,29 +69,17 @@ def test_requests_survive_an_interrupted_step(monkeypatch):
 
 
 def test_an_interrupt_at_any_line_of_the_bookkeeping_loses_nothing():
-    def interrupt(frame, event, argument):
-        nonlocal lines
-        if not frame.f_code.co_filename.endswith(("scheduler.py", "pages.py")):
-            return None
-        lines -= 1
-        if lines == 0:
-            raise KeyboardInterrupt
-        return interrupt
-
-    for first in range(1, 1500):
-        lines, requests = first, [Continuation(bytes([n] * 30), 6) for n in range(3)]
+    for line in count(1):
+        requests = [Continuation(bytes([n] * 30), 6) for n in range(3)]
         engine, stats = started(Recorder(3, 100, 10), *requests)
-        tracer = sys.gettrace()
-        with suppress(KeyboardInterrupt):
-            sys.settrace(interrupt)
-            engine.finish(requests[-1])
-        sys.settrace(tracer)
+        interrupted = interrupt_at(line, partial(engine.finish, requests[-1]))
         for request in requests:
             engine.finish(request)
         engine.submit(whole := Continuation(bytes(95), 1))
         engine.finish(whole)
         assert [len(each.tokens) for each in requests] == [36] * 3
-    assert lines > 0  # The last round ran to its end, so every line was tried.
+        if not interrupted:
+            break
     assert stats.preemptions > 0
 
 

@@ -1,8 +1,27 @@
 """What `import puna` offers."""
 
 from puna.api.model import Model
-from puna.api.results import Completion, Score, Usage
+from puna.api.prompts import Infill
+from puna.api.results import CacheView, Completion, Logprob, Score, Usage
+from puna.api.sequence import Sequence
 from puna.api.stream import Stream
+from puna.chat import Delta, ToolCall, ToolCallDelta
 from puna.engine.stats import Stats
+from puna.tokenizers import SpecialTokens
 
-__all__ = ["Completion", "Model", "Score", "Stats", "Stream", "Usage"]
+__all__ = [
+    "CacheView",
+    "Completion",
+    "Delta",
+    "Infill",
+    "Logprob",
+    "Model",
+    "Score",
+    "Sequence",
+    "SpecialTokens",
+    "Stats",
+    "Stream",
+    "ToolCall",
+    "ToolCallDelta",
+    "Usage",
+]

@@ -10,12 +10,13 @@ from puna.backends.cpu.plan import Plan, memory_needs
 from puna.backends.cpu.settings import CacheTypes, Settings
 from puna.engine.engine import Engine
 from puna.engine.stats import Stats
-from puna.errors import InputError, OutOfMemoryError
+from puna.errors import InputError, OutOfMemoryError, PromptTooLongError
 from puna.formats.reader import GGUFFile, read_gguf
+from puna.formats.state import Origin, fingerprint
 from puna.graph.batch import pages_for
 from puna.jit import host
 from puna.jit.isa import InstructionSet
-from puna.models import Network
+from puna.models import Network, build_network
 from puna.options import LONGEST_CONTEXT, LoadOptions
 from puna.progress import Reporter
 
@@ -31,6 +32,16 @@ class Runtime:
     engine: Engine
     isa: InstructionSet
     context: int
+    vocabulary_size: int
+    origin: Origin
+
+    def within_context(self, tokens: list[int], room: int) -> list[int]:
+        if len(tokens) + room > self.context:
+            rest = ", which must also hold the reply" if len(tokens) == self.context else ""
+            raise PromptTooLongError(
+                f"the prompt has {len(tokens)} tokens, but the context is {self.context}{rest}"
+            )
+        return tokens
 
 
 def read(path: Path, options: LoadOptions) -> GGUFFile:
@@ -44,7 +55,8 @@ def read(path: Path, options: LoadOptions) -> GGUFFile:
     return replace(file, metadata=file.metadata.overridden(options.overrides)) if options.overrides else file
 
 
-def start(network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:
+def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:
+    model = fingerprint(file)  # Loading gives the file's memory back.
     cache_types = CacheTypes(options.cache_type_k, options.cache_type_v)
     weight_bytes, token_bytes = memory_needs(network.logits, cache_types)
     context, cache_size, weight_budget = _fit(network.trained_context, weight_bytes, token_bytes, options)
@@ -61,7 +73,18 @@ def start(network: Network, options: LoadOptions, stats: Stats, report: Reporter
         "Running on %s with %d threads and a context of %d", settings.isa.name, settings.threads, context
     )
     plan = Plan(network.logits, settings, report)
-    return Runtime(plan, Engine(plan, stats), settings.isa, context)
+    origin = Origin(model, (cache_types.keys, cache_types.values), plan.cache.record_bytes)
+    return Runtime(plan, Engine(plan, stats), settings.isa, context, network.logits.width, origin)
+
+
+def read_draft(path: Path, target: GGUFFile, options: LoadOptions) -> tuple[GGUFFile, Network]:
+    file = read(path, replace(options, overrides={}))
+    own, others = (each.metadata.texts("tokenizer.ggml.tokens", []) for each in (file, target))
+    # Models of one family differ in a few control tokens' names and in padding, which only costs guesses.
+    differences = abs(len(own) - len(others)) + sum(a != b for a, b in zip(own, others, strict=False))
+    if differences > max(len(others) // 100, 2):
+        raise InputError(f"the draft model has another vocabulary: {differences} tokens differ")
+    return file, build_network(file)
 
 
 def _fit(trained: int, weight_bytes: int, token_bytes: int, options: LoadOptions) -> tuple[int, int, float]:

@@ -9,25 +9,27 @@ from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from puna import hub
-from puna.api import loading
+from puna.api import loading, recipes
 from puna.api.prompts import Messages, Prompt, Prompts, is_conversation
-from puna.api.results import Completion, Score
+from puna.api.results import CacheView, Completion, Score
+from puna.api.sequence import Sequence
 from puna.api.stream import Stream
 from puna.engine.generation import Generation
 from puna.engine.reading import Reading
 from puna.engine.stats import Stats
-from puna.errors import CancelledError, InputError, PromptTooLongError
+from puna.errors import CancelledError, InputError
+from puna.graph.batch import PAGE_TOKENS
 from puna.models import build_network
 from puna.options import GenerationOptions, LoadOptions
 from puna.progress import Progress
-from puna.sampling.logits import Logits
-from puna.sampling.logits import logprobs as logprobs_of
-from puna.sampling.sampler import Sampler
+from puna.sampling.logits import Logits, logprobs
+from puna.tokenizers import SpecialTokens
 
 logger = logging.getLogger(__name__)
 
@@ -35,15 +37,16 @@ logger = logging.getLogger(__name__)
 class Model:
     """A loaded model. Any number of threads may use it, and their requests run in the same steps.
 
-    `source` is a GGUF file, a folder, `owner/repo` or `owner/repo:Q4_K_M`. `progress` is called while
-    the model is fetched and loaded, and cancels that by returning False. The options for loading and for
-    generating are listed in docs/api.md.
+    `source` is a GGUF file, a folder, `owner/repo` or `owner/repo:Q4_K_M`, and so is `draft_model`, a
+    smaller one that guesses ahead. `progress` is called while they are fetched and loaded, and cancels
+    that by returning False. The options for loading and for generating are listed in docs/api.md.
     """
 
     def __init__(
         self,
         source: str | os.PathLike[str],
         *,
+        draft_model: str | os.PathLike[str] | None = None,
         progress: Callable[[Progress], object] | None = None,
         **options: Any,
     ) -> None:
@@ -51,16 +54,25 @@ class Model:
             if progress is not None and isinstance(answer := progress(state), bool | np.bool_) and not answer:
                 raise CancelledError("the progress callback cancelled loading")
 
-        if not isinstance(source, str | os.PathLike) or not (progress is None or callable(progress)):
+        sources = [source] if draft_model is None else [source, draft_model]
+        if not all(isinstance(each, str | os.PathLike) for each in sources) or not (
+            progress is None or callable(progress)
+        ):
             raise InputError("a model takes a path or a name, and as `progress` a function")
         settings = LoadOptions.from_keywords(options)
-        path = hub.resolve(source, report)
+        path, *draft_paths = (hub.resolve(each, report) for each in sources)
         began = time.perf_counter()
         file = loading.read(path, settings)
         network = None if settings.vocab_only else build_network(file)
         self._metadata, self._stats = file.metadata, Stats()
         self._prompts = Prompts(file.metadata, network.logits.width if network else None)
-        self._runtime = loading.start(network, settings, self._stats, report) if network else None
+        draft = loading.read_draft(draft_paths[0], file, settings) if draft_paths else None
+        self._runtime = loading.start(file, network, settings, self._stats, report) if network else None
+        self._draft = None
+        if draft and self._runtime:
+            settings = replace(settings, context=None, cache_size=self.context)
+            self._draft = loading.start(*draft, settings, Stats(), report)
+        self._sequences: WeakSet[Sequence] = WeakSet()
         self._why_idle = "the model was loaded with vocab_only=True, so it can only tokenize"
         self._stats.load_seconds = time.perf_counter() - began
         logger.info("Loaded %s in %.2f s", path, self._stats.load_seconds)
@@ -77,7 +89,17 @@ class Model:
 
     @property
     def has_chat_template(self) -> bool:
-        return self._prompts.template is not None
+        return self._prompts.tokenizer is not None and self._prompts.chat.has_template
+
+    @property
+    def special_tokens(self) -> SpecialTokens:
+        return self._prompts.tokenizer.special if self._prompts.tokenizer else SpecialTokens()
+
+    @property
+    def cache(self) -> CacheView:
+        """Who holds the KV cache's pages at this moment."""
+        holders, remembered = self._running().engine.occupancy()
+        return CacheView(page_tokens=PAGE_TOKENS, holders=holders, remembered=remembered)
 
     @property
     def stats(self) -> Stats:
@@ -91,7 +113,7 @@ class Model:
         """`special` writes control tokens out, which are otherwise dropped."""
         return self._prompts.detokenize(tokens, special=special)
 
-    def generate(self, prompt: Prompt | Messages, **options: Any) -> Completion:
+    def generate(self, prompt: Prompt, **options: Any) -> Completion:
         """Continue a text or a list of token ids. Control tokens' names in the text become those tokens."""
         with self.stream(prompt, **options) as stream:
             return stream.result()
@@ -103,17 +125,18 @@ class Model:
         with self.stream(messages, **options) as stream:
             return stream.result()
 
-    def stream(self, prompt: Prompt | Messages, **options: Any) -> Stream:
+    def stream(self, prompt: Prompt, *, sequence: Sequence | None = None, **options: Any) -> Stream:
         """Like `generate`, or given messages like `chat`, with the text delivered as it is drawn."""
         settings, runtime = GenerationOptions.from_keywords(options), self._running()
-        tokens = self._encode(prompt, room=1)
-        room = runtime.context - len(tokens)
-        most = room if settings.max_tokens is None else min(room, settings.max_tokens)
-        text = self._prompts.text_stream(settings.stop, opens_text=is_conversation(prompt))
-        sampler = Sampler(settings, self._prompts.vocabulary_size, runtime.isa, self._prompts._tokenizer)
-        return Stream(runtime.engine, Generation(tokens, most, sampler, self._prompts.end_tokens, text))
+        if sequence is not None and not (isinstance(sequence, Sequence) and sequence in self._sequences):
+            raise InputError("sequence must come from this model's sequence()")
+        turn, recipe = recipes.prepare(prompt, settings, self._prompts, runtime, self._draft)
+        request = Generation(turn.tokens, recipe, None if sequence is None else sequence._history)
+        if sequence is not None:
+            sequence._claim(request)
+        return Stream(runtime.engine, request, turn.reader, self._prompts.piece)
 
-    def generate_many(self, prompts: Iterable[Prompt | Messages], **options: Any) -> list[Completion]:
+    def generate_many(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
         """Run many prompts or conversations together. Each gets the reply that it would get alone."""
         if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
             raise InputError("generate_many takes a list of prompts")
@@ -121,29 +144,36 @@ class Model:
             streams = [stack.enter_context(self.stream(prompt, **options)) for prompt in prompts]
             return [stream.result() for stream in streams]
 
-    def score(self, prompt: Prompt | Messages) -> Score:
+    def score(self, prompt: Prompt) -> Score:
         """How likely the model finds each token of a text."""
-        tokens, isa = self._encode(prompt, room=0), self._running().isa
-        logprobs: list[float | None] = [None] * len(tokens)
+        tokens, isa = self._encode(prompt), self._running().isa
+        scores: list[float | None] = [None] * len(tokens)
 
         def read(index: int, logits: Logits) -> None:
             if index + 1 < len(tokens):
-                logprobs[index + 1] = logprobs_of(logits, tokens[index + 1], 0, isa)[0]
+                scores[index + 1], _ = logprobs(logits, tokens[index + 1], 0, isa)
 
-        self._read(Reading(tokens, read))
-        return Score(tokens=tokens, logprobs=logprobs)
+        self._running().engine.run(Reading(tokens, read))
+        return Score(tokens=tokens, logprobs=scores)
 
-    def logits(self, prompt: Prompt | Messages) -> NDArray[np.float32]:
+    def logits(self, prompt: Prompt) -> NDArray[np.float32]:
         """Row `i` holds the logits of the token that would follow token `i`."""
-        tokens = self._encode(prompt, room=0)
+        tokens = self._encode(prompt)
         rows = np.empty((len(tokens), self._prompts.vocabulary_size), np.float32)
-        self._read(Reading(tokens, rows.__setitem__))
+        self._running().engine.run(Reading(tokens, rows.__setitem__))
         return rows
+
+    def sequence(self) -> Sequence:
+        """An empty sequence. Pass it to `generate` and the others, and it keeps the prompt and the reply."""
+        self._running()
+        self._sequences.add(sequence := Sequence(self))
+        return sequence
 
     def close(self) -> None:
         """Free the model's memory and threads now. Dropping the model and its streams does so too."""
-        runtime, self._runtime, self._why_idle = self._runtime, None, "the model is closed"
-        if runtime is not None:
+        runtimes, self._why_idle = [self._runtime, self._draft], "the model is closed"
+        self._runtime = self._draft = None
+        for runtime in filter(None, runtimes):
             runtime.engine.close()
 
     def __enter__(self) -> Self:
@@ -157,22 +187,9 @@ class Model:
             raise InputError(self._why_idle)
         return runtime
 
-    def _encode(self, prompt: Prompt | Messages, room: int) -> list[int]:
-        context, tokens = self.context, self._prompts.encode(prompt)
-        if len(tokens) + room > context:
-            rest = ", which must also hold the reply" if len(tokens) == context else ""
-            raise PromptTooLongError(
-                f"the prompt has {len(tokens)} tokens, but the context is {context}{rest}"
-            )
-        return tokens
-
-    def _read(self, request: Reading) -> None:
-        engine = self._running().engine
-        engine.submit(request)
-        try:
-            engine.finish(request)
-        finally:
-            request.done = True
+    def _encode(self, prompt: Prompt) -> list[int]:
+        runtime = self._running()
+        return runtime.within_context(self._prompts.prepare(prompt, GenerationOptions(), 0).tokens, room=0)
 
 
 def _plain(value: Any) -> Any:

@@ -2,16 +2,36 @@
 
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias, TypeGuard
 
-from puna.chat import load_template
-from puna.errors import InputError, ModelFileError, TemplateError
+from puna.chat import Chat, PlainReader, Turn
+from puna.errors import InputError, ModelFileError
 from puna.formats.metadata import Metadata
-from puna.tokenizers import TextStream, Tokenizer, load_tokenizer
+from puna.grammar import Masks, grammar_of
+from puna.options import GenerationOptions
+from puna.tokenizers import TextStream, Tokenizer, infill_prompt, load_tokenizer
+from puna.tokenizers.infill import FILENAME, Files
 
-Prompt: TypeAlias = str | Sequence[int]
+
+@dataclass(frozen=True)
+class Infill:
+    """A prompt for the text between `prefix` and `suffix`. `files` maps other files' names to their texts."""
+
+    prefix: str
+    suffix: str
+    _: KW_ONLY
+    spm_infill: bool = False  # The model is shown the suffix first.
+    files: Files = ()
+    filename: str = FILENAME
+
+
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
+Prompt: TypeAlias = str | Sequence[int] | Infill | Messages
+
+_CHAT_ONLY = ("tools", "chat_template", "chat_template_kwargs", "continue_final_message")
 
 
 def is_conversation(prompt: object) -> TypeGuard[Messages]:
@@ -22,45 +42,65 @@ class Prompts:
     """`logit_count` is None if the weights are not loaded."""
 
     def __init__(self, metadata: Metadata, logit_count: int | None) -> None:
-        self._tokenizer = tokenizer = load_tokenizer(metadata)
-        self.template = load_template(metadata, tokenizer) if tokenizer else None
-        self.end_tokens = tokenizer.end_tokens if tokenizer else frozenset[int]()
-        self.vocabulary_size = logit_count or self._with_vocabulary().size
+        self._metadata = metadata
+        self.tokenizer = tokenizer = load_tokenizer(metadata)
+        self.vocabulary_size = logit_count or self.with_vocabulary().size
         if tokenizer and tokenizer.size != self.vocabulary_size:
             raise ModelFileError(
                 f"the vocabulary has {tokenizer.size} tokens, but the tensors have {logit_count}"
             )
 
-    def encode(self, prompt: Prompt | Messages) -> list[int]:
-        if isinstance(prompt, str | bytes):
-            tokens = self.tokenize(prompt, add_bos=True, special=True)
-        elif not is_conversation(prompt):
-            tokens = self._checked(prompt)
-        elif self.template is None:
-            raise TemplateError("the model has no chat template, so it can only continue a text")
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(self._metadata, self.with_vocabulary())
+
+    @cached_property
+    def masks(self) -> Masks:
+        return Masks(self.with_vocabulary())
+
+    def prepare(self, prompt: Prompt, options: GenerationOptions, seed: int) -> Turn:
+        grammar = grammar_of(options)
+        if is_conversation(prompt):
+            turn = self.chat.prepare(prompt, options, grammar, seed)
+        elif needing := [name for name in _CHAT_ONLY if getattr(options, name)]:
+            raise InputError(f"{needing[0]} needs messages, but the prompt is none")
         else:
-            tokens = self.template.encode(prompt)
-        if not tokens:
+            turn = Turn(tokens=self.encode(prompt), grammar=grammar, shown=frozenset(), reader=PlainReader())
+        if not turn.tokens:
             raise InputError("the prompt is empty")
-        return tokens
+        return turn
+
+    def encode(self, prompt: object, *, add_bos: bool = True) -> list[int]:
+        if isinstance(prompt, str | bytes):
+            return self.tokenize(prompt, add_bos=add_bos, special=True)
+        if isinstance(prompt, Infill):
+            return infill_prompt(
+                self.with_vocabulary(), prompt.prefix, prompt.suffix,
+                suffix_first=prompt.spm_infill, files=prompt.files, filename=prompt.filename,
+            )  # fmt: skip
+        return self._checked(prompt)
 
     def tokenize(self, text: str | bytes, *, add_bos: bool, special: bool) -> list[int]:
         if not isinstance(text, str | bytes):
             raise InputError(f"only text can be tokenized, not {reprlib.repr(text)}")
-        return self._with_vocabulary().encode(text, add_bos=add_bos, special=special)
+        return self.with_vocabulary().encode(text, add_bos=add_bos, special=special)
 
     def detokenize(self, tokens: Iterable[int], *, special: bool) -> str:
-        return self._with_vocabulary().decode(self._checked(tokens), special=special)
+        return self.with_vocabulary().decode(self._checked(tokens), special=special)
 
-    def text_stream(self, stop: Sequence[str], *, opens_text: bool) -> TextStream | None:
-        if self._tokenizer is None and not stop:
+    def piece(self, token: int) -> bytes:
+        return self.tokenizer.piece(token, special=True) if self.tokenizer else b""
+
+    def text_stream(self, turn: Turn, options: GenerationOptions, *, opens_text: bool) -> TextStream | None:
+        if self.tokenizer is None and not options.stop:
             return None
-        return TextStream(self._with_vocabulary(), stop, strip_leading_space=opens_text)
+        shown = range(self.vocabulary_size) if options.special else turn.shown
+        return TextStream(self.with_vocabulary(), options.stop, strip_leading_space=opens_text, special=shown)
 
-    def _with_vocabulary(self) -> Tokenizer:
-        if self._tokenizer is None:
+    def with_vocabulary(self) -> Tokenizer:
+        if self.tokenizer is None:
             raise InputError("the model's file has no vocabulary, so it takes token ids and not text")
-        return self._tokenizer
+        return self.tokenizer
 
     def _checked(self, tokens: Any) -> list[int]:
         ordered = isinstance(tokens, Iterable) and not isinstance(tokens, bytes | bytearray | Mapping | Set)

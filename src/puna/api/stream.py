@@ -1,19 +1,31 @@
 """A reply that is read as it is drawn."""
 
+import logging
 import weakref
-from typing import Self
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
-from puna.api.results import Completion, Usage
+from puna.api.results import Completion, Logprob, Usage
+from puna.chat import Delta, Reader
 from puna.engine.engine import Engine
 from puna.engine.generation import Generation
+from puna.errors import PunaError
+from puna.grammar import parsed
+from puna.options import GenerationOptions
+
+logger = logging.getLogger(__name__)
 
 
 class Stream:
     """Iterates over pieces of a reply's text. Dropping it, or leaving its `with`, cancels the rest."""
 
-    def __init__(self, engine: Engine, request: Generation) -> None:
-        self._engine, self._request = engine, request
-        self._read: list[str] = []
+    def __init__(
+        self, engine: Engine, request: Generation, reader: Reader, piece: Callable[[int], bytes]
+    ) -> None:
+        self._engine, self._request, self._reader, self._piece = engine, request, reader, piece
+        self._unread: deque[Delta] = deque()
+        self._finished = False
         weakref.finalize(self, setattr, request, "done", True)
         engine.submit(request)
 
@@ -21,16 +33,19 @@ class Stream:
         return self
 
     def __next__(self) -> str:
+        return next(delta.content for delta in self.deltas() if delta.content)
+
+    def deltas(self) -> Iterator[Delta]:
+        """The reply's reasoning and tool calls too, piece by piece."""
         request = self._request
-        self._engine.run_until(lambda: request.pieces or request.done)
-        if request.done:
-            request.flush()
-        if request.pieces:
-            self._read.append(request.pieces.popleft())
-            return self._read[-1]
+        while self._unread or not self._finished:
+            if self._unread:
+                yield self._unread.popleft()
+            else:
+                self._engine.run_until(lambda: request.pieces or request.done)
+                self._read()
         if request.error is not None:
             raise request.error
-        raise StopIteration
 
     def cancel(self) -> None:
         """Draw no more tokens. It is safe to call from another thread or a signal handler."""
@@ -39,18 +54,26 @@ class Stream:
     def result(self) -> Completion:
         """Finish the reply and return all of it, including what was already read."""
         self._engine.finish(self._request)
-        self._request.flush()
-        request, reply = self._request, self._request.reply
-        usage = Usage(
-            prompt_tokens=request.prompt_length,
-            cached_tokens=request.cached,
-            generated_tokens=len(reply),
-            prompt_seconds=request.first_token_at - request.started if reply and request.started else 0.0,
-            generation_seconds=request.last_token_at - request.first_token_at,
-        )
-        text, seed = "".join([*self._read, *request.pieces]), request.sampler.seed
+        self._read()
+        request, options, reply = self._request, self._request.recipe.options, self._reader.reply()
+        calls_tools = request.finish_reason == "stop" and reply.tool_calls
         return Completion(
-            text=text, tokens=reply, finish_reason=request.finish_reason, seed=seed, usage=usage
+            text=reply.content,
+            tokens=request.reply,
+            finish_reason="tool_calls" if calls_tools else request.finish_reason,
+            seed=request.recipe.sampler.seed,
+            usage=_usage(request),
+            reasoning=reply.reasoning,
+            tool_calls=list(reply.tool_calls),
+            parsed=_parsed(options, reply.content)
+            if request.finish_reason == "stop" and not calls_tools
+            else None,
+            logprobs=None
+            if options.logprobs is None
+            else self._logprobs(request.prompt_length, len(request.tokens)),
+            prompt_logprobs=None
+            if options.prompt_logprobs is None
+            else self._logprobs(0, request.prompt_length),
         )
 
     def __enter__(self) -> Self:
@@ -58,3 +81,50 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         self.cancel()
+
+    def _read(self) -> None:
+        request, done = self._request, self._request.done
+        if done:
+            request.flush()
+        while request.pieces:
+            self._unread += self._reader.push(request.pieces.popleft())
+        if done and not self._finished:
+            self._unread += self._reader.finish()
+            self._finished = True
+
+    def _logprobs(self, start: int, end: int) -> list[Logprob]:
+        def entry(token: int, logprob: float | None, best: list[tuple[int, float]]) -> Logprob:
+            data, others = self._piece(token), [entry(*each, []) for each in best]
+            return Logprob(
+                token=token,
+                text=data.decode(errors="replace"),
+                data=data,
+                logprob=logprob,
+                alternatives=others,
+            )
+
+        request = self._request
+        return [
+            entry(request.tokens[index], *request.odds.get(index, (None, []))) for index in range(start, end)
+        ]
+
+
+def _parsed(options: GenerationOptions, text: str) -> Any:
+    try:
+        return parsed(options, text)
+    except PunaError as error:  # As when a class's own validator objects. The text must not be lost.
+        logger.warning("%s", error)
+        return None
+
+
+def _usage(request: Generation) -> Usage:
+    drawn = len(request.tokens) - request.prompt_length
+    return Usage(
+        prompt_tokens=request.prompt_length,
+        cached_tokens=request.cached,
+        generated_tokens=drawn,
+        drafted_tokens=request.drafted_tokens,
+        accepted_tokens=request.accepted_tokens,
+        prompt_seconds=request.first_token_at - request.started if drawn and request.started else 0.0,
+        generation_seconds=request.last_token_at - request.first_token_at,
+    )

@@ -1,6 +1,7 @@
 """A conversation on the terminal."""
 
 import logging
+from typing import Any
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
@@ -8,7 +9,7 @@ from prompt_toolkit.output import create_output
 
 from puna.cli.messages import say
 from puna.cli.reply import Replier
-from puna.errors import InputError, TemplateError
+from puna.errors import InputError, PromptTooLongError, TemplateError
 from puna.paths import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -29,12 +30,7 @@ def chat(replier: Replier) -> None:
             if line.strip() == "/clear":
                 messages = replier.opening()
             elif line.strip():
-                completion, _ = replier.reply(messages, line)
-                if completion.text:  # A question that got no answer is as good as not asked.
-                    messages += [
-                        {"role": "user", "content": line},
-                        {"role": "assistant", "content": completion.text},
-                    ]
+                messages = _after_turn(replier, messages, line)
                 say("")
         except KeyboardInterrupt:
             continue
@@ -42,6 +38,24 @@ def chat(replier: Replier) -> None:
             return
         except (InputError, TemplateError) as error:
             say(f"error: {error}" + ("; /clear starts afresh" if messages != replier.opening() else ""))
+
+
+def _after_turn(replier: Replier, messages: list[dict[str, Any]], line: str) -> list[dict[str, Any]]:
+    opening, earlier = replier.opening(), messages
+    while True:
+        try:
+            completion, _ = replier.reply(replier.prompt(earlier, line))
+            break
+        except PromptTooLongError:
+            if not replier.options["context_shift"] or earlier == opening:
+                raise
+            earlier = opening + earlier[len(opening) + 2 :]
+    if forgotten := (len(messages) - len(earlier)) // 2:
+        say(f"warning: the context was full, so the oldest turns are forgotten: {forgotten}")
+    if not completion.text:  # A question that got no answer is as good as not asked.
+        return earlier
+    answer = (replier.prefill or "") + completion.text
+    return [*earlier, {"role": "user", "content": line}, {"role": "assistant", "content": answer}]
 
 
 def _history() -> History:

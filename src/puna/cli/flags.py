@@ -51,7 +51,7 @@ def chosen(record: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]
                 raise InputError(f"{flag} and {field.metadata['file_flag']} cannot both be given")
             value, flag = read_text(path), str(path)
         # As in llama.cpp, -1 asks for the default, and so does 0 where it cannot be meant.
-        if value is None or (field.default is None and value in (-1, field.metadata["least"] - 1)):
+        if value in (None, [], ()) or (field.default is None and value in (-1, field.metadata["least"] - 1)):
             continue
         try:
             value = field.metadata["parse"](value) if field.metadata["parse"] else value

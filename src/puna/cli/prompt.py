@@ -46,6 +46,16 @@ def gather_prompt(typed: str | None, file: Path | None) -> GivenPrompt | None:
     return given
 
 
+def gather_infill(
+    prefix: str | None, prefix_file: Path | None, suffix: str | None, suffix_file: Path | None
+) -> tuple[str, str] | None:
+    """The texts before and after the gap, exactly as given. None if no infill is asked for."""
+    if suffix is None and suffix_file is None:
+        return None
+    before, after = (read_text(path) if path else "" for path in (prefix_file, suffix_file))
+    return before + (prefix or ""), (suffix or "") + after
+
+
 def read_text(path: Path) -> str:
     try:
         with open(0 if path == STDIN else path, encoding="utf-8-sig", closefd=path != STDIN) as file:

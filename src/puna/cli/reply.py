@@ -1,12 +1,14 @@
 """Print one reply as it is drawn."""
 
+import json
 import signal
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, TextIO
 
 from puna.api import Completion, Model, Stream
+from puna.api.prompts import Prompt
 from puna.cli.messages import printable, say
 
 
@@ -15,13 +17,19 @@ class Replier:
     model: Model
     options: Mapping[str, Any]
     system: str | None
+    prefill: str | None
     raw: bool
+    as_json: bool
     stats: bool
 
-    def opening(self) -> list[dict[str, str]]:
+    def opening(self) -> list[dict[str, Any]]:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
 
-    def reply(self, earlier: list[dict[str, str]], text: str) -> tuple[Completion, bool]:
+    def prompt(self, earlier: list[dict[str, Any]], text: str) -> Prompt:
+        begun = [] if self.prefill is None else [{"role": "assistant", "content": self.prefill}]
+        return text if self.raw else [*earlier, {"role": "user", "content": text}, *begun]
+
+    def reply(self, prompt: Prompt) -> tuple[Completion, bool]:
         """Gives the reply, and whether Ctrl-C ended it."""
         stream: Stream | None = None
         interrupted = False
@@ -35,14 +43,10 @@ class Replier:
 
         usual = signal.signal(signal.SIGINT, interrupt)
         try:
-            prompt = text if self.raw else [*earlier, {"role": "user", "content": text}]
             with self.model.stream(prompt, **self.options) as stream:
                 if interrupted:
                     stream.cancel()
-                for piece in stream:
-                    print(printable(piece, keep="\n\t") if sys.stdout.isatty() else piece, end="", flush=True)
-                print(flush=True)
-                completion = stream.result()
+                completion = _print_json(stream) if self.as_json else _print_text(stream)
         finally:
             signal.signal(signal.SIGINT, usual)
         self._remark_on(completion)
@@ -59,7 +63,35 @@ class Replier:
             say(f"load    {stats.load_seconds:.2f} s")
             say(f"prompt  {usage.prompt_tokens} tokens, {usage.cached_tokens} cached, {computed}")
             say(f"reply   {usage.generated_tokens} tokens, {drawn}, seed {completion.seed}")
+            if usage.drafted_tokens:
+                say(f"guesses {usage.drafted_tokens} tokens, {usage.accepted_tokens} right")
             say(f"steps   {stats.steps}, {stats.plans_reused} on a reused plan")
+
+
+def _print_text(stream: Stream) -> Completion:
+    """Reasoning goes to stderr, so that stdout has only the answer. A tool call is a line of JSON."""
+    reasons = False
+    for delta in stream.deltas():
+        if reasons and not delta.reasoning:
+            _write("\n\n", sys.stderr)
+        reasons = bool(delta.reasoning)
+        _write(delta.reasoning or delta.content, sys.stderr if reasons else sys.stdout)
+    completion = stream.result()
+    if completion.text or not completion.tool_calls:
+        _write("\n", sys.stdout)
+    for call in completion.tool_calls:
+        _write(json.dumps(asdict(call), ensure_ascii=False) + "\n", sys.stdout)
+    return completion
+
+
+def _write(text: str, file: TextIO) -> None:
+    print(printable(text, keep="\n\t") if file.isatty() else text, end="", file=file, flush=True)
+
+
+def _print_json(stream: Stream) -> Completion:
+    completion = stream.result()
+    print(json.dumps(asdict(completion), default=list), flush=True)  # A token's bytes become numbers.
+    return completion
 
 
 def _rate(tokens: int, seconds: float) -> str:

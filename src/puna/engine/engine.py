@@ -9,8 +9,8 @@ from queue import Empty, SimpleQueue
 from puna.engine.request import Request
 from puna.engine.scheduler import Scheduler
 from puna.engine.stats import Stats
-from puna.errors import CancelledError, InputError, PunaError
-from puna.graph.batch import Backend
+from puna.errors import CancelledError, InputError
+from puna.graph.batch import Backend, Chunk
 from puna.sampling.logits import Logits
 
 
@@ -22,7 +22,7 @@ class Engine:
 
     def __init__(self, backend: Backend, stats: Stats) -> None:
         self._backend, self._stats = backend, stats
-        self.scheduler = Scheduler(backend.page_count, backend.max_tokens, backend.max_outputs, stats)
+        self.scheduler = Scheduler(backend, stats)
         self._lock = threading.RLock()
         # One for each thread that waits. A Condition would do, but an interrupt can leave its lock astray.
         self._alarms: list[SimpleQueue[None]] = []
@@ -36,7 +36,9 @@ class Engine:
     def run_until(self, ready: Callable[[], object]) -> None:
         me = threading.get_ident()
         if self._stepper == me:
-            raise InputError("the model cannot be used by a signal handler that interrupts its step")
+            raise InputError(
+                "the model cannot be used within its own step, as by a callback or a signal handler"
+            )
         while not ready():
             try:
                 with self._lock:
@@ -58,6 +60,23 @@ class Engine:
         self.run_until(lambda: request.done)
         if request.error is not None:
             raise request.error
+
+    def run(self, request: Request) -> None:
+        """Submit and finish a request. If that is interrupted, the request is cancelled."""
+        try:
+            self.submit(request)
+            self.finish(request)
+        finally:
+            request.done = True
+
+    def occupancy(self) -> tuple[list[int], int]:
+        """How many sequences hold each page, and how many pages only remember a prefix."""
+        with self._lock:
+            if self._stepper is None and not self._step_unfinished:  # Otherwise a step will see to it.
+                self._step_unfinished = True
+                self.scheduler.retire()
+                self._step_unfinished = False
+        return self.scheduler.cache.pool.occupancy()
 
     def close(self) -> None:
         with self._lock:
@@ -88,24 +107,36 @@ class Engine:
         if step := self.scheduler.schedule():
             rows, row = self._backend.run(list(step.values())), 0
             for request, chunk in step.items():
-                self.scheduler.record(request, chunk)
-                for _ in range(chunk.outputs):
-                    self._deliver(request, rows[row])
-                    row += 1
+                self.scheduler.record(
+                    request, self._deliver_chunk(request, chunk, rows[row : row + chunk.outputs])
+                )
+                row += chunk.outputs
             self.scheduler.retire()
             stats.plans_reused += stats.steps > 0
             stats.steps += 1
         stats.step_seconds += time.perf_counter() - began
         self._step_unfinished = False
 
+    def _deliver_chunk(self, request: Request, chunk: Chunk, rows: Logits) -> int:
+        """How many of the chunk's tokens stand. A wrong guess falls, with all that follow it."""
+        known, standing = min(request.pending, len(chunk.tokens)), len(chunk.tokens) - chunk.outputs
+        for logits in rows:
+            if request.done or request.tokens[request.wanted] != chunk.tokens[standing]:
+                break
+            self._deliver(request, logits)
+            standing += 1
+        if known < len(chunk.tokens):
+            for counts in (request, self._stats):
+                counts.drafted_tokens += len(chunk.tokens) - known
+                counts.accepted_tokens += max(standing - known, 0)
+        return standing
+
     def _deliver(self, request: Request, logits: Logits) -> None:
-        if request.done:
-            return
         length = len(request.tokens)
         try:
             request.receive(logits)
             request.wanted += 1
-        except PunaError as error:
+        except Exception as error:  # Perhaps from a user's callback.
             request.fail(error)  # It alone fails, and not the others in its step.
         except BaseException:
             if len(request.tokens) > length:  # Until then, it can simply be given these logits again.

@@ -1,20 +1,26 @@
 """A sequence's passage through the engine."""
 
-from abc import ABC, abstractmethod
+import sys
 
+from puna.engine.cache import Cache
+from puna.engine.windows import Window
 from puna.graph.batch import Chunk
-from puna.memory.pages import PageTable
+from puna.memory.history import History, common_length
 from puna.sampling.logits import Logits
 
 
-class Request(ABC):
+class Request:
     """It wants the logits of each token from index `wanted` on, and may add tokens as it gets them."""
 
-    def __init__(self, tokens: list[int], wanted: int) -> None:
+    def __init__(
+        self, tokens: list[int], wanted: int, history: History | None = None, window: Window | None = None
+    ) -> None:
         self.tokens, self.wanted, self.prompt_length = tokens, wanted, len(tokens)
-        self.table = PageTable()
-        self.stored = 0  # Tokens whose keys and values are in the table's pages.
-        self.cached = 0  # How many of the prompt's were there already.
+        self.history, self._window = history or History(), window
+        self._stop = sys.maxsize  # The slot before which the window must slide.
+        self._given = len(tokens)  # So many of the tokens have entered the history. A window may drop some.
+        self.cached = 0  # How many of the prompt's tokens were stored already.
+        self.drafted_tokens = self.accepted_tokens = 0
         self.started: float | None = None
         # Any thread may set this. The scheduler takes the pages back before its next step.
         self.done = False
@@ -22,18 +28,46 @@ class Request(ABC):
 
     @property
     def pending(self) -> int:
-        return len(self.tokens) - self.stored
+        return len(self.history.tokens) - self.history.stored
 
-    @abstractmethod
+    @property
+    def reusable(self) -> int:
+        """How many of the first slots may be served from the prefix index."""
+        return min(self.wanted, self._stop)
+
     def receive(self, logits: Logits) -> None:
         """Take the logits that follow token `wanted`. They are valid only during the call."""
+        raise NotImplementedError
+
+    def guess(self, most: int) -> list[int]:
+        """Tokens that may well come next. Their logits are computed now, and used if they do."""
+        return []
 
     def fail(self, error: Exception) -> None:
         self.error, self.done = error, True
 
-    def next_chunk(self, most_tokens: int, most_outputs: int) -> Chunk:
-        start = self.stored
-        end = min(len(self.tokens), start + most_tokens, self.wanted + most_outputs)
-        return Chunk(
-            self.tokens[start:end], range(start, end), start, self.table.pages, max(end - self.wanted, 0)
-        )
+    def begin(self, cache: Cache) -> None:
+        """Make the history hold the prompt. It is called until the request has started."""
+        if self._window is not None and self._stop == sys.maxsize:
+            # Not from what is stored, which depends on evictions.
+            self._stop = self._window.next_stop(
+                min(common_length(self.history.tokens, self.tokens), self.wanted)
+            )
+        cache.follow(self.history, self.tokens, self.wanted)
+
+    def catch_up(self) -> None:
+        known = self.history.tokens
+        known[len(known) :], self._given = self.tokens[self._given :], len(self.tokens)
+
+    def tend(self, cache: Cache) -> None:
+        """Called before each step while the request runs."""
+        if self.history.stored == self._stop and self._window is not None:
+            self._window.slide(cache, self.history)
+            self._stop = self._window.next_stop(self.history.stored + 1)
+
+    def next_chunk(self, most_tokens: int, most_outputs: int, guesses: list[int]) -> Chunk:
+        history, known = self.history, len(self.history.tokens)
+        start, wanted = history.stored, self.wanted - (self._given - known)
+        end = min(known + len(guesses), start + most_tokens, wanted + most_outputs, self._stop)
+        tokens = history.tokens[start:end] + guesses[: max(end - known, 0)]
+        return Chunk(tokens, history.positions(start, end), start, history.table.pages, max(end - wanted, 0))

@@ -2,20 +2,24 @@
 
 import time
 
+from puna.engine.cache import Cache
 from puna.engine.request import Request
 from puna.engine.stats import Stats
-from puna.graph.batch import PAGE_TOKENS, Chunk
-from puna.memory.pages import PagePool
+from puna.errors import PunaError
+from puna.graph.batch import Backend, Chunk
+
+# Guesses are nearly free only while a step waits for memory, and not for arithmetic.
+MOST_GUESSING_REQUESTS = 2
 
 
 class Scheduler:
     """First come, first served. When pages run out, the newest request gives up its own and waits."""
 
-    def __init__(self, page_count: int, max_tokens: int, max_outputs: int, stats: Stats) -> None:
-        self.pool = PagePool(page_count)
+    def __init__(self, backend: Backend, stats: Stats) -> None:
+        self.cache = Cache(backend)
         self.requests: list[Request] = []  # In order of arrival. Any thread may append to it.
         self._running = 0  # So many of the first hold pages.
-        self._max_tokens, self._max_outputs, self._stats = max_tokens, max_outputs, stats
+        self._max_tokens, self._max_outputs, self._stats = backend.max_tokens, backend.max_outputs, stats
 
     def schedule(self) -> dict[Request, Chunk]:
         self.retire()
@@ -26,32 +30,46 @@ class Scheduler:
         tokens, outputs = self._max_tokens, self._max_outputs
         # Replies in progress go first, so that a long prompt slows them and does not freeze them.
         for request in sorted(self.requests[: self._running], key=lambda each: each.pending > 1):
-            chunk = request.next_chunk(tokens, outputs)
-            if chunk.tokens:
-                step[request] = chunk
-                tokens, outputs = tokens - len(chunk.tokens), outputs - chunk.outputs
+            if not request.done:
+                chunk = request.next_chunk(tokens, outputs, self._guesses(request, outputs))
+                if chunk.tokens:
+                    step[request] = chunk
+                    tokens, outputs = tokens - len(chunk.tokens), outputs - chunk.outputs
         return step
 
-    def record(self, request: Request, chunk: Chunk) -> None:
-        request.stored += len(chunk.tokens)
-        self.pool.publish(request.table, request.tokens, request.stored)
+    def record(self, request: Request, computed: int) -> None:
+        request.catch_up()
+        history = request.history
+        history.stored += computed
+        self.cache.pool.publish(history.table, history.tokens, history.unedited)
 
     def retire(self) -> None:
+        cache = self.cache
         for request in self.requests[: self._running]:
             if request.done:
+                cache.parked[request.history] = None
                 self.requests.remove(request)
                 self._running -= 1
-                self.pool.close(request.table)
+        for history in [each for each in cache.parked if not each.kept]:
+            if not any(request.history is history for request in self.requests):
+                del cache.parked[history]
+                cache.discard(history)
 
     def start_over(self) -> None:
-        """Forget every page. The requests lose no result, only the time to compute their pages again."""
-        self._running, self.pool = 0, PagePool(self.pool.count)
+        """Forget every page. The requests lose no result, only the time to fill their pages again."""
+        self.cache.start_over([request.history for request in self.requests])
+        self._running = 0
 
     def _make_room(self) -> None:
         for index, request in enumerate(self.requests[: self._running]):
-            while index < self._running and not self.pool.grow(request.table, len(request.tokens)):
+            try:
+                if index < self._running:
+                    request.tend(self.cache)
+            except PunaError as error:
+                request.fail(error)
+            while index < self._running and not request.done and not self.cache.grow(request.history):
                 self._running -= 1
-                self.pool.close(self.requests[self._running].table)
+                self.cache.evict(self.requests[self._running].history)
                 self._stats.preemptions += 1
 
     def _admit(self) -> None:
@@ -60,15 +78,33 @@ class Scheduler:
         while self._running < min(len(self.requests), self._max_outputs) and pending < self._max_tokens:
             request = self.requests[self._running]
             if request.done:
+                self.cache.parked[request.history] = None
                 del self.requests[self._running]
                 continue
-            table = self.pool.open(request.tokens, reusable=request.wanted)
-            if table is None:
+            if not self._bring_in(request):
                 return
-            request.table, request.stored = table, len(table.digests) * PAGE_TOKENS
-            if request.started is None:
-                request.started, request.cached = time.perf_counter(), request.stored
-                self._stats.prompt_tokens += request.prompt_length
-                self._stats.cached_tokens += request.cached
             self._running += 1
             pending += request.pending
+
+    def _bring_in(self, request: Request) -> bool:
+        history = request.history
+        if any(each.history is history for each in self.requests[: self._running]):
+            return False  # That one was cancelled a moment ago.
+        if request.started is None:
+            request.begin(self.cache)
+        request.catch_up()
+        if not self.cache.bring_in(history, request.reusable):
+            return False
+        self.cache.parked.pop(history, None)
+        if request.started is None:
+            request.started, request.cached = time.perf_counter(), history.stored
+            self._stats.prompt_tokens += request.prompt_length
+            self._stats.cached_tokens += request.cached
+        return True
+
+    def _guesses(self, request: Request, outputs: int) -> list[int]:
+        if request.pending != 1 or len(self.requests) > MOST_GUESSING_REQUESTS:
+            return []
+        guesses, history = request.guess(outputs // self._running - 1), request.history
+        fits = guesses and self.cache.pool.grow(history.table, len(history.tokens) + len(guesses))
+        return guesses if fits else []

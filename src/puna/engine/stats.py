@@ -14,4 +14,6 @@ class Stats:
     prompt_tokens: int = 0
     cached_tokens: int = 0  # Those of the prompts' tokens that the cache already held.
     generated_tokens: int = 0
+    drafted_tokens: int = 0  # Guessed ahead, by lookup or a draft model.
+    accepted_tokens: int = 0  # Those guesses that were right.
     preemptions: int = 0

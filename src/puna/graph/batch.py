@@ -20,6 +20,20 @@ class Chunk(NamedTuple):
 
 
 Batch: TypeAlias = Sequence[Chunk]
+Records: TypeAlias = NDArray[np.uint8]  # A row for each token, of all that the cache keeps for it.
+
+
+class CacheAccess(Protocol):
+    """The cache between steps. A place is a page's number times PAGE_TOKENS, plus a slot within it."""
+
+    record_bytes: int
+
+    def read(self, places: Sequence[int]) -> Records: ...
+
+    def write(self, places: Sequence[int], records: Records) -> None: ...
+
+    def move(self, records: Records, distances: Sequence[int]) -> None:
+        """In place, turn each token's keys as if it had stood so many positions later."""
 
 
 class Backend(Protocol):
@@ -28,6 +42,9 @@ class Backend(Protocol):
     max_tokens: int
     max_outputs: int
     page_count: int
+
+    @property
+    def cache(self) -> CacheAccess: ...
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
         """A row for each output, in the batch's order. The next run may overwrite them."""

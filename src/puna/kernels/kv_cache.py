@@ -43,6 +43,17 @@ class CacheLayout:
     def size(self, pages: int) -> int:
         return -(-pages // SLAB_PAGES) * self.op.kv_heads * self.head_bytes
 
+    def key_page(self, head: Pointer, page: Value) -> Pointer:
+        """`head` is where a head's pages start in the first slab."""
+        return self._slab(head, page) + page % SLAB_PAGES * self.key_page_bytes
+
+    def value_page(self, head: Pointer, page: Value) -> Pointer:
+        values = self._slab(head, page) + SLAB_PAGES * self.key_page_bytes
+        return values + page % SLAB_PAGES * self.value_page_bytes
+
+    def _slab(self, head: Pointer, page: Value) -> Pointer:
+        return head + page // SLAB_PAGES * self.size(SLAB_PAGES)
+
 
 class Segment:
     """A task's share of a batch: one KV head of up to SEGMENT_TOKENS consecutive tokens of a sequence.
@@ -68,15 +79,10 @@ class Segment:
 
     def keys(self, slot: Value) -> Pointer:
         """The keys of the page that holds `slot`."""
-        return self._page(slot, 0, self.layout.key_page_bytes)
+        return self.layout.key_page(self._cache, as_index(self._pages[slot // PAGE_TOKENS]))
 
     def values(self, slot: Value) -> Pointer:
-        return self._page(slot, SLAB_PAGES * self.layout.key_page_bytes, self.layout.value_page_bytes)
-
-    def _page(self, slot: Value, offset: Index, page_bytes: int) -> Pointer:
-        page = as_index(self._pages[slot // PAGE_TOKENS])
-        slab = self._cache + page // SLAB_PAGES * self.layout.size(SLAB_PAGES)
-        return slab + offset + page % SLAB_PAGES * page_bytes
+        return self.layout.value_page(self._cache, as_index(self._pages[slot // PAGE_TOKENS]))
 
 
 @cache
@@ -93,18 +99,18 @@ def store_kv(layout: CacheLayout) -> TaskKernel:
             key = row_of(keys, row, op.kv_heads * op.key_size) + segment.head * op.key_size
             value = row_of(values, row, op.kv_heads * op.value_size) + segment.head * op.value_size
             key_page, value_page, place = segment.keys(slot), segment.values(slot), slot % PAGE_TOKENS
-            for offset, units in _encode(layout.keys, key, op.key_size, task.scratch):
+            for offset, units in encode_head(layout.keys, key, op.key_size, task.scratch):
                 stored = interleaved(key_page, offset, units.type * 1) + place
                 for lane in range(units.type.lanes):
                     stored[lane * PAGE_TOKENS] = units.lane(lane) if units.type.lanes > 1 else units
             value_row = value_page + place * layout.values.row_bytes(op.value_size)
-            for offset, units in _encode(layout.values, value, op.value_size, task.scratch):
+            for offset, units in encode_head(layout.values, value, op.value_size, task.scratch):
                 (value_row + offset).view(units.type * 1)[0] = units
 
     return kernel
 
 
-def _encode(kind: CacheType, head: Pointer, size: int, scratch: Pointer) -> Iterator[tuple[Index, Value]]:
+def encode_head(kind: CacheType, head: Pointer, size: int, scratch: Pointer) -> Iterator[tuple[Index, Value]]:
     floats = scratch.view(f32)
     for column, count in vectors(size):
         floats[column] = head.vector(column, count)

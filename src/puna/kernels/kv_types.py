@@ -23,6 +23,7 @@ class CacheType(ABC):
 
     columns: int  # In a block.
     size: int  # Of a block, in bytes.
+    halves: int  # So many of a block's first units are two bytes long, and the others one.
 
     def row_bytes(self, columns: int) -> int:
         return -(-columns // self.columns) * self.size
@@ -51,7 +52,7 @@ def interleaved(page: Pointer, offset: Index, unit: Type) -> Pointer:
 
 
 class F16(CacheType):
-    columns, size = LANES, 2 * LANES
+    columns, size, halves = LANES, 2 * LANES, LANES
 
     def encode(self, floats: Pointer, columns: int) -> Iterator[tuple[Index, Value]]:
         for column, count in vectors(columns):
@@ -70,7 +71,7 @@ class F16(CacheType):
 class Scaled(CacheType):
     """Blocks of 32 columns, rounded as GGUF rounds weights: a half for a scale, then signed integers."""
 
-    columns = 2 * LANES
+    columns, halves = 2 * LANES, 1
 
     @abstractmethod
     def scale_for(self, highest: Value, lowest: Value) -> Value: ...

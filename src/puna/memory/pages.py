@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from puna.graph.batch import PAGE_TOKENS, pages_for
@@ -15,6 +15,12 @@ class PageTable:
 
     pages: list[int] = field(default_factory=list)
     digests: list[bytes] = field(default_factory=list)
+
+    def first(self, count: int) -> "PageTable":
+        return PageTable(self.pages[:count], self.digests[:count])
+
+    def places(self, slots: Iterable[int]) -> list[int]:
+        return [self.pages[slot // PAGE_TOKENS] * PAGE_TOKENS + slot % PAGE_TOKENS for slot in slots]
 
     def next_digest(self, tokens: Sequence[int]) -> bytes:
         """It covers the next page's tokens and, through the last digest, all before them."""
@@ -38,6 +44,10 @@ class PagePool:
     def available(self) -> int:
         return len(self._empty) + len(self._idle)
 
+    def occupancy(self) -> tuple[list[int], int]:
+        """How many sequences hold each page, and how many pages are idle."""
+        return self._holders.copy(), len(self._idle)
+
     def open(self, tokens: Sequence[int], reusable: int) -> PageTable | None:
         """Pages for all of `tokens`, starting with any that already hold some of the first `reusable`."""
         table = PageTable()
@@ -50,11 +60,14 @@ class PagePool:
         shared = sum(page not in self._idle for page in table.pages)
         if pages_for(len(tokens)) - shared > self.available:
             return None
-        for page in table.pages:
-            self._idle.pop(page, None)
-            self._holders[page] += 1
+        self.hold(table.pages)
         self.grow(table, len(tokens))
         return table
+
+    def hold(self, pages: Sequence[int]) -> None:
+        for page in pages:
+            self._idle.pop(page, None)
+            self._holders[page] += 1
 
     def grow(self, table: PageTable, tokens: int) -> bool:
         """Add pages until the table has room for `tokens`, unless there are too few."""
@@ -75,9 +88,9 @@ class PagePool:
             if digest not in self._by_digest:
                 self._by_digest[digest], self._digest_of[page] = page, digest
 
-    def close(self, table: PageTable) -> None:
+    def release(self, pages: Sequence[int]) -> None:
         # Last page first, so that a prefix is evicted from its end and the rest stays of use.
-        for page in reversed(table.pages):
+        for page in reversed(pages):
             self._holders[page] -= 1
             if self._holders[page] == 0:
                 if page in self._digest_of:

@@ -11,7 +11,7 @@ from statistics import median
 
 from puna.api import loading
 from puna.backends.cpu.plan import MOST_OUTPUTS, memory_needs
-from puna.engine.generation import Generation
+from puna.engine.generation import Generation, Recipe
 from puna.engine.stats import Stats
 from puna.errors import InputError
 from puna.graph import ops
@@ -63,9 +63,10 @@ class Bench:
         options = replace(
             options, context=options.context or context, cache_size=options.cache_size or cache_size
         )
-        self._network, self._workload = build_network(loading.read(path, options)), workload
+        file = loading.read(path, options)
+        self._network, self._workload = build_network(file), workload
         self._stats, self._random = Stats(), random.Random(0)
-        self._runtime = loading.start(self._network, options, self._stats, report)
+        self._runtime = loading.start(file, self._network, options, self._stats, report)
         self.settings = self._runtime.plan.settings
         self._read_clock = native(read_clock, self.settings.isa)
         if self._runtime.context < context or self.settings.page_count * PAGE_TOKENS < cache_size:
@@ -124,10 +125,11 @@ class Bench:
         return self._random.choices(range(self._network.logits.width), k=count)
 
     def _start(self, contexts: list[list[int]], prompt: int, reply: int) -> list[Generation]:
-        requests = []
+        requests, options, isa = [], GenerationOptions(seed=0), self.settings.isa
         for context in contexts:
-            sampler = Sampler(GenerationOptions(seed=0), self._network.logits.width, self.settings.isa, None)
-            requests.append(Generation(context + self._tokens(prompt), reply, sampler, frozenset(), None))
+            sampler = Sampler(options, self._network.logits.width, isa, None)
+            recipe = Recipe(options=options, isa=isa, most_tokens=reply, sampler=sampler)
+            requests.append(Generation(context + self._tokens(prompt), recipe))
             self._runtime.engine.submit(requests[-1])
         return requests
 

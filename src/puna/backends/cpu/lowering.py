@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from puna.backends.cpu.inputs import Inputs
 from puna.backends.cpu.machine import allocate
-from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks
+from puna.backends.cpu.records import LayerCache
+from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks, padded_row
 from puna.backends.cpu.settings import Settings
 from puna.backends.cpu.weights import Weights
 from puna.graph import ops
@@ -40,6 +41,7 @@ class Lowering:
     def __init__(self, tensors: list[Tensor], weights: Weights, inputs: Inputs, settings: Settings) -> None:
         self.schedule = Schedule()
         self.memory: list[NDArray[Any]] = []  # What the calls point to, which must live as long as they do.
+        self.caches: list[LayerCache] = []
         self._weights, self._inputs, self._settings = weights, inputs, settings
         self._buffers: dict[Hashable, Buffer] = {}
         readers = defaultdict(list)
@@ -73,7 +75,7 @@ class Lowering:
             case ops.Route() as op:
                 return add(route(op), each_row, out, self.floats(tensor.inputs[0]))
             case ops.Attention() as op:
-                return self._attention(op, out, *map(self.floats, tensor.inputs))
+                return self._attention(op, out, tensor.inputs)
         if self._follows_product(tensor):
             return self._products(tensor, out)
         return self._rows(tensor, out, None)
@@ -156,11 +158,13 @@ class Lowering:
         kernel = compute_turns(width, rope.magnitude)
         return self.schedule.add(kernel, self._each(rows), self._float_buffer(rows, width), *arguments)
 
-    def _attention(
-        self, op: ops.Attention, out: Buffer, queries: Buffer, keys: Buffer, values: Buffer
-    ) -> Buffer:
+    def _attention(self, op: ops.Attention, out: Buffer, inputs: Sequence[Tensor]) -> Buffer:
+        queries, keys, values = map(self.floats, inputs)
         layout, count = self._settings.cache_types.layout(op), self._inputs.count("segments")
-        self.memory.append(pages := allocate(layout.size(self._settings.page_count)))
+        pages, last_on_keys = allocate(layout.size(self._settings.page_count)), inputs[1].op
+        self.caches.append(
+            LayerCache(layout, pages, last_on_keys if isinstance(last_on_keys, ops.Rope) else None)
+        )
         cache = Buffer(pages.size, lasting=True, address=pages.ctypes.data)
         tasks = Tasks(count, op.kv_heads, most=self._inputs.max_tokens)
         segments = count, self._inputs.segments, self._inputs.pages
@@ -168,8 +172,7 @@ class Lowering:
         return self.schedule.add(attend(layout), tasks, out, queries, cache, *segments)
 
     def _constant(self, values: Sequence[float] | NDArray[np.float32]) -> NDArray[np.float32]:
-        self.memory.append(row := np.zeros(row_stride(len(values)), np.float32))
-        row[: len(values)] = values
+        self.memory.append(row := padded_row(values))
         return row
 
     def _each(self, rows: Rows) -> Tasks:

@@ -10,6 +10,7 @@ from puna.backends.cpu.inputs import Inputs
 from puna.backends.cpu.lowering import Lowering
 from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.pool import Pool, Program
+from puna.backends.cpu.records import CacheRecords, LayerCache
 from puna.backends.cpu.settings import CacheTypes, Settings
 from puna.backends.cpu.weights import Weights, check_types, matrices_of, packed_bytes
 from puna.errors import InputError
@@ -48,10 +49,11 @@ class Plan:
         with ThreadPoolExecutor(1) as compiler:
             compiling = compiler.submit(self._compile, tensors, weights)
             weights.load(report)
-            self._program = compiling.result()
+            self._program, caches = compiling.result()
         self._pool = Pool(settings.threads, self._program.scratch_bytes, settings.isa)
+        self.cache = CacheRecords(caches, settings, self._pool)
 
-    def _compile(self, tensors: list[Tensor], weights: Weights) -> Program:
+    def _compile(self, tensors: list[Tensor], weights: Weights) -> tuple[Program, list[LayerCache]]:
         lowering, result = Lowering(tensors, weights, self._inputs, self.settings), tensors[-1]
         output = lowering.floats(result)
         results = allocate(output.size)
@@ -59,7 +61,7 @@ class Plan:
         self._results = results.view(np.float32).reshape(-1, row_stride(result.width))[:, : result.width]
         self._count, self._repeat = self._inputs.count(result.rows.kind).data, result.rows.repeat
         self._memory = [weights, results, lowering.schedule.place_buffers(), *lowering.memory]
-        return Program(lowering.schedule.bind(), self.settings.isa)
+        return Program(lowering.schedule.bind(), self.settings.isa), lowering.caches
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
         if not self._memory:
@@ -75,4 +77,5 @@ class Plan:
     def close(self) -> None:
         self._pool.close()
         self._memory.clear()
+        self.cache.close()
         self._results = np.empty((0, 0), np.float32)

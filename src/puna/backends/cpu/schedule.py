@@ -12,7 +12,7 @@ from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.pool import BoundCall
 from puna.backends.cpu.worker import MOST_TASKS
 from puna.errors import UnsupportedError
-from puna.kernels.tasks import TaskKernel, rounded_up
+from puna.kernels.tasks import TaskKernel, rounded_up, row_stride
 
 
 @dataclass(eq=False)
@@ -27,6 +27,13 @@ class Buffer:
 
 
 Argument = int | Buffer | NDArray[Any]
+
+
+def padded_row(values: Sequence[float] | NDArray[np.float32]) -> NDArray[np.float32]:
+    """Kernels read whole vectors."""
+    row = np.zeros(row_stride(len(values)), np.float32)
+    row[: len(values)] = values
+    return row
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,61 @@
+"""From a reply's options to the parts that draw it."""
+
+import sys
+
+from puna.api.loading import Runtime
+from puna.api.prompts import Prompt, Prompts, is_conversation
+from puna.chat import Turn
+from puna.engine.drafting import Drafter, DraftModel, Lookup
+from puna.engine.generation import Recipe
+from puna.engine.windows import ContextShift, SelfExtend, Window
+from puna.errors import InputError
+from puna.options import GenerationOptions
+from puna.sampling.sampler import Sampler
+
+
+def prepare(
+    prompt: Prompt, options: GenerationOptions, prompts: Prompts, runtime: Runtime, draft: Runtime | None
+) -> tuple[Turn, Recipe]:
+    """All that can be wrong with a request is found here, before it runs."""
+    tokenizer, context = prompts.tokenizer, runtime.context
+    sampler = Sampler(options, prompts.vocabulary_size, runtime.isa, tokenizer)
+    turn = prompts.prepare(prompt, options, sampler.seed)
+    length = len(runtime.within_context(turn.tokens, room=1))
+    room = sys.maxsize if options.context_shift else context - length
+    opens_text = is_conversation(prompt) and not options.continue_final_message
+    return turn, Recipe(
+        options=options,
+        isa=runtime.isa,
+        most_tokens=room if options.max_tokens is None else min(room, options.max_tokens),
+        sampler=sampler,
+        end_tokens=tokenizer.end_tokens if tokenizer else frozenset(),
+        text=prompts.text_stream(turn, options, opens_text=opens_text),
+        constraint=prompts.masks.start(turn.grammar) if turn.grammar else None,
+        drafters=_drafters(options, prompts.vocabulary_size, draft),
+        window=_window(options, length, tokenizer is not None and turn.tokens[0] == tokenizer.bos, context),
+    )
+
+
+def _window(
+    options: GenerationOptions, prompt_length: int, opens_with_bos: bool, context: int
+) -> Window | None:
+    group, width = options.grp_attn_n, options.grp_attn_w
+    if group > 1 and options.context_shift:
+        raise InputError("context_shift and Self-Extend (grp_attn_n) cannot be used together")
+    if width % group:
+        raise InputError(f"grp_attn_w, {width}, must be a multiple of grp_attn_n, {group}")
+    if not options.context_shift:
+        return SelfExtend(group, width) if group > 1 else None
+    keep = prompt_length if options.n_keep == -1 else options.n_keep + opens_with_bos
+    if keep > context - 3:
+        raise InputError(f"a context shift cannot keep {keep} tokens and make room in a context of {context}")
+    return ContextShift(context, keep)
+
+
+def _drafters(options: GenerationOptions, vocabulary_size: int, draft: Runtime | None) -> list[Drafter]:
+    """Lookup costs nearly nothing, so it is asked first."""
+    chosen: list[Drafter] = [Lookup()] if options.lookup and vocabulary_size <= sys.maxunicode else []
+    if draft is not None:
+        shared = min(vocabulary_size, draft.vocabulary_size)
+        chosen.append(DraftModel(draft.engine, draft.isa, draft.context, shared, options.draft_p_min))
+    return chosen
