@@ -61,4 +61,4 @@ def test_lookup_races_through_a_copy_and_gives_up_on_noise():
     rng = random.Random(0)
     text = rng.choices(range(1000), k=500)
     assert steps_and_guesses(text, text)[0] < 50
-    assert steps_and_guesses([], rng.choices(range(4), k=1000))[1] < 100
+    assert steps_and_guesses([0], rng.choices(range(4), k=1000))[1] < 100

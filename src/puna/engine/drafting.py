@@ -14,7 +14,7 @@ from puna.sampling.logits import Logits, logprobs
 # How often the next token is taken to follow as it did before, by how many tokens have done so.
 FIRST_ODDS = {2: 0.3, 3: 0.4, 4: 0.5, 6: 0.65, 8: 0.8, 12: 0.88, 16: 0.95}
 MATCH_LENGTHS = list(FIRST_ODDS)
-LEARNING_RATE = 0.1
+FIRST_WEIGHT, MOST_WEIGHT = 4, 24  # The odds so far count as so many predictions.
 WORTHWHILE = 0.4  # A guess costs up to this share of a step, and saves one step if it is right.
 LONGEST_PAUSE = 32
 
@@ -33,7 +33,7 @@ class Lookup:
 
     def __init__(self) -> None:
         self._text = ""  # A character for each token, since nothing in Python searches faster.
-        self._odds = list(FIRST_ODDS.values())
+        self._odds, self._weights = list(FIRST_ODDS.values()), [FIRST_WEIGHT] * len(FIRST_ODDS)
         self._source = self._matched = 0  # Where the prediction was read from, and after how long a match.
 
     def guess(self, tokens: list[int], most: int) -> list[int]:
@@ -52,7 +52,8 @@ class Lookup:
         self._text += "".join(map(chr, new))
         for index, token in enumerate(new if self._matched else ()):
             level, right = _level(self._matched + index), token == tokens[self._source + index]
-            self._odds[level] += (right - self._odds[level]) * LEARNING_RATE
+            self._weights[level] = min(self._weights[level] + 1, MOST_WEIGHT)
+            self._odds[level] += (right - self._odds[level]) / self._weights[level]
             if not right:
                 break
 
