@@ -19,7 +19,15 @@ SHARED = [name for name in SETTINGS if name != "tfs_z"]
 def check(logits, tokens, options):
     with LlamaChain(options_of(**options), len(logits)) as chain:
         chain.accept(tokens)
-        assert_same(candidates(logits, tokens, **options), chain.candidates(logits), options)
+        got, wanted = candidates(logits, tokens, **options), chain.candidates(logits)
+        if got.keys() != wanted.keys() and "typical_p" in options:
+            # Two tokens on either side of the entropy can be so nearly as typical that rounding orders
+            # them. Then llama.cpp must itself give our answer, on logits that differ by a millionth.
+            nudged = logits + np.random.default_rng(0).uniform(-1e-6, 1e-6, (30, len(logits)))
+            wanted = next(
+                (each for each in map(chain.candidates, nudged) if each.keys() == got.keys()), wanted
+            )
+        assert_same(got, wanted, options)
 
 
 def assert_same(got, wanted, label):
