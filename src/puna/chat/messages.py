@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from puna.chat.origin import own
-from puna.errors import InputError
+from puna.errors import InputError, TemplateError
 
 # Some templates spell a control token as '<|' + role + '|>'. Only these roles may complete one.
 KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython", "observation")
 DEEPEST_VALUE = 64
 
 Message: TypeAlias = dict[str, Any]
+
+
+class UnfitInputError(TemplateError):
+    """The template refuses or trips over this input. It is within its limits, and may well take another."""
 
 
 class NoContent(str):

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from puna.chat.messages import Message, checked_messages, checked_value
+from puna.chat.messages import Message, UnfitInputError, checked_messages, checked_value
 from puna.chat.origin import Marked, joined, own
 from puna.chat.template import ChatTemplate, Messages
-from puna.chat.thinking import CHANNELS, Start, thinking_of
+from puna.chat.thinking import CHANNELS, Start, Thinking, thinking_of
 from puna.errors import InputError, TemplateError
 
 if TYPE_CHECKING:
@@ -58,16 +58,14 @@ class Prompter:
         """Some templates fail on what OpenAI's shape may leave out. Only they get it filled in."""
         try:
             return self.template.run(messages, {**variables, "tools": list(tools) or None})
-        except TemplateError as error:
-            if not str(error).startswith("the chat template failed"):
-                raise
+        except UnfitInputError:
             return self.template.run(messages, {**variables, "tools": list(map(_completed, tools))})
 
     def _continued(
         self, messages: list[Message], tools: Tools, variables: Mapping[str, Any]
     ) -> tuple[Marked, Start]:
         *earlier, last = messages
-        if self.thinking and earlier and (thought := self._unfinished_thought(last)) is not None:
+        if self.thinking and earlier and (thought := _unfinished_thought(last, self.thinking)) is not None:
             prompt = self._run(earlier, tools, variables)
             start = self.thinking.start_after(prompt)
             if start in (Start.AFTER_THOUGHT, Start.ANSWER):
@@ -83,14 +81,14 @@ class Prompter:
         keeps_spaces = prompt.startswith(" ", cut + len(_CUT_HERE))
         return prompt[: cut if keeps_spaces else len(prompt[:cut].rstrip())], Start.MID_ANSWER
 
-    def _unfinished_thought(self, message: Message) -> str | None:
-        content: str = message["content"]
-        if not content:
-            return message.get("reasoning_content")
-        opening, closing, _ = self.thinking or ("", "", None)
-        if content.startswith(opening) and closing not in content:
-            return content.removeprefix(opening).lstrip("\n")
-        return None
+
+def _unfinished_thought(message: Message, thinking: Thinking) -> str | None:
+    content: str = message["content"]
+    if not content:
+        return message.get("reasoning_content")
+    if content.startswith(thinking.opening) and thinking.closing not in content:
+        return content.removeprefix(thinking.opening).lstrip("\n")
+    return None
 
 
 def _tidied(message: Message) -> Message:

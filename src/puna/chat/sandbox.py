@@ -17,7 +17,7 @@ from puna.chat import strings
 from puna.chat.budget import budget, budgeted
 from puna.chat.filters import FILTERS, metered
 from puna.chat.formatting import braces
-from puna.chat.messages import NoContent
+from puna.chat.messages import NoContent, UnfitInputError
 from puna.chat.operators import OPERATORS, modulo
 from puna.chat.origin import Marked
 from puna.chat.rewriting import Rewriter
@@ -55,7 +55,9 @@ def _as_template_error() -> Iterator[None]:
     except RecursionError:
         raise TemplateError("the chat template nests or recurses too deeply") from None
     except Exception as error:
-        raise TemplateError(f"the chat template failed: {type(error).__name__}: {_one_line(error)}") from None
+        raise UnfitInputError(
+            f"the chat template failed: {type(error).__name__}: {_one_line(error)}"
+        ) from None
 
 
 def _one_line(message: object) -> str:
@@ -63,7 +65,7 @@ def _one_line(message: object) -> str:
 
 
 def _raise_exception(message: object) -> NoReturn:
-    raise TemplateError(f"the chat template refuses the messages: {_one_line(message)}")
+    raise UnfitInputError(f"the chat template refuses the messages: {_one_line(message)}")
 
 
 def _strftime_now(pattern: str) -> str:

@@ -15,9 +15,9 @@ from puna.chat.dialects.kimi import KIMI
 from puna.chat.dialects.llama import LLAMA
 from puna.chat.dialects.mistral import MISTRAL, MISTRAL_NEMO
 from puna.chat.dialects.qwen_xml import QWEN_XML
+from puna.chat.messages import UnfitInputError
 from puna.chat.template import ChatTemplate
 from puna.chat.thinking import CHANNELS, thinking_of
-from puna.errors import TemplateError
 
 # Llama's comes last, since it has no marker and could show inside another.
 DIALECTS = (HERMES, QWEN_XML, KIMI, MISTRAL, MISTRAL_NEMO, DEEPSEEK_R1, DEEPSEEK_V3_1, GEMMA, HARMONY, LLAMA)
@@ -47,7 +47,7 @@ def tool_support(template: ChatTemplate) -> ToolSupport:
     def rendered(*messages: dict[str, Any]) -> str:
         try:
             return template.render(messages, tools=_TOOLS)
-        except TemplateError:
+        except UnfitInputError:
             return ""
 
     takes_system = _INSTRUCTION in rendered({"role": "system", "content": _INSTRUCTION}, _QUESTION)
@@ -70,5 +70,7 @@ def tool_support(template: ChatTemplate) -> ToolSupport:
     if describes and GRANITE.trigger in offer:
         return ToolSupport(dialect=GRANITE, describes_tools=True, takes_system_message=takes_system)
     if thinking_of(template.source) is CHANNELS:  # Its replies have no place for another dialect.
-        return ToolSupport(dialect=HARMONY, describes_tools=describes, takes_system_message=takes_system)
+        return ToolSupport(
+            dialect=HARMONY, describes_tools=describes, writes_calls=True, takes_system_message=takes_system
+        )
     return ToolSupport(takes_system_message=takes_system)
