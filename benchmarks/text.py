@@ -30,13 +30,16 @@ CRASHES = ("ggml-vocab-deepseek-llm", TEXTS["50,000 equal letters"])
 QUESTION = "What is the capital of France?"
 
 
-def milliseconds(work, runs=5):
-    def once():
+def milliseconds(*works, runs=7):
+    """The best time of each. They take turns, so that a busy moment slows them alike."""
+
+    def once(work):
         start = time.process_time()
         work()
         return (time.process_time() - start) * 1000
 
-    return min(once() for _ in range(runs))
+    rounds = [list(map(once, works)) for _ in range(runs)]
+    return list(map(min, zip(*rounds, strict=True)))
 
 
 def vocabularies(folder):
@@ -55,9 +58,8 @@ def their_encoder(model, text):
 
     def encode():
         data = text.encode()
-        return buffer[
-            : llama_cpp.llama_tokenize(vocabulary, data, len(data), buffer, len(buffer), False, False)
-        ]
+        count = llama_cpp.llama_tokenize(vocabulary, data, len(data), buffer, len(buffer), False, False)
+        return buffer[:count]
 
     return encode
 
@@ -71,24 +73,24 @@ def first_prompt_in_llama_cpp(path):
         model.tokenize(QUESTION.encode())
 
 
+def growth(tokenizer, run):
+    short, long = milliseconds(*(partial(tokenizer.encode, run * count) for count in (10**4, 10**5)), runs=3)
+    return long / short
+
+
 def row(path):
-    loads = [
-        milliseconds(partial(load, path), 3) for load in (first_prompt_in_puna, first_prompt_in_llama_cpp)
-    ]
-    cells = ["{:.0f} / {:.0f}".format(*loads)]
+    loads = partial(first_prompt_in_puna, path), partial(first_prompt_in_llama_cpp, path)
+    cells = ["{:.0f} / {:.0f}".format(*milliseconds(*loads, runs=3))]
     tokenizer = load_tokenizer(read_gguf(path).metadata)
     with closing(llama_cpp.Llama(str(path), vocab_only=True, verbose=False)) as model:
         for text in TEXTS.values():
-            crashes = (path.stem, text) == CRASHES
-            theirs = "crashes" if crashes else f"{milliseconds(their_encoder(model, text)):.3g}"
-            cells.append(f"{milliseconds(partial(tokenizer.encode, text)):.3g} / {theirs}")
-    runs = ("a", " ", "\n", "1", "中", "😀", "a ")
-    growth = max(
-        milliseconds(partial(tokenizer.encode, run * 200_000), 2)
-        / milliseconds(partial(tokenizer.encode, run * 20_000))
-        for run in runs
-    )
-    return [path.stem.removeprefix("ggml-vocab-"), *cells, f"{growth:.0f}x"]
+            ours = partial(tokenizer.encode, text)
+            if (path.stem, text) == CRASHES:
+                cells.append("{:.3g} / crashes".format(*milliseconds(ours)))
+            else:
+                cells.append("{:.3g} / {:.3g}".format(*milliseconds(ours, their_encoder(model, text))))
+    worst = max(growth(tokenizer, run) for run in ("a", " ", "\n", "1", "中", "😀", "a "))
+    return [path.stem.removeprefix("ggml-vocab-"), *cells, f"{worst:.0f}x"]
 
 
 def main(paths):
@@ -99,8 +101,8 @@ def main(paths):
             print("|", " | ".join(row(path)), "|")
     tokenizer = load_tokenizer(read_gguf(data_path("vocab/ggml-vocab-gpt-2.gguf")).metadata)
     tokens, stream = tokenizer.encode(PROSE), TextStream(tokenizer, ["\nUser:", "blue sky"])
-    each = milliseconds(lambda: list(map(stream.push, tokens))) * 1000 / len(tokens)
-    print(f"Stream one token past two stop strings: {each:.2f} µs")
+    (total,) = milliseconds(lambda: list(map(stream.push, tokens)))
+    print(f"Stream one token past two stop strings: {total * 1000 / len(tokens):.2f} µs")
 
 
 if __name__ == "__main__":

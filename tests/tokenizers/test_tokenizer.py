@@ -1,11 +1,13 @@
 """Encoding and decoding."""
 
 import random
+import unicodedata
 
 import numpy as np
 import pytest
 
 from puna.errors import InputError
+from puna.tokenizers.composing import composed
 from puna.tokenizers.pre_tokenizers import PRE_TOKENIZERS
 from tests.tokenizers.samples import (
     CONTROL,
@@ -160,3 +162,12 @@ def test_only_text_can_be_encoded():
 def test_a_vocabulary_that_asks_for_nfc_gets_it():
     composing, plain = load(byte_level_keys(**{"normalizer.nfc": True})), load(byte_level_keys())
     assert composing.encode("e\u0301") == plain.encode("\u00e9") != plain.encode("e\u0301")
+
+
+def test_long_runs_of_marks_compose_as_unicode_says():
+    rng = random.Random(6)
+    for _ in range(100):
+        text = "".join(
+            rng.choices("e\u00e9\u0301\u0316\u0338\u0344\u0f73\u2260😀", [1, 1, *[50] * 5, 5, 5], k=400)
+        )
+        assert composed(text) == unicodedata.normalize("NFC", text)

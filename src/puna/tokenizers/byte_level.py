@@ -37,8 +37,8 @@ class ByteLevel(Scheme):
         words = [text]
         for pattern in self._patterns:
             # Concurrently, it would give up the GIL and wait to take it back at every match.
-            parts = [pattern.split(word, concurrent=False) for word in words]
-            words = list(filter(None, chain.from_iterable(parts)))
+            parts = {word: pattern.split(word, concurrent=False) for word in set(words)}
+            words = list(filter(None, chain.from_iterable(map(parts.__getitem__, words))))
         data, bounds = Words.of_bytes([word.encode("utf-8", "surrogateescape") for word in words])
         found = self._merger.merge(Words(_SYMBOLS.take(data), bounds), keep_whole=self._ignore_merges)
         # Real vocabularies lack a few bytes, and their publishers' tokenizers leave those out too.

@@ -20,7 +20,7 @@ _NAMED = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 
 class Rwkv(Scheme):
     def encode(self, text: str) -> list[int]:
-        symbols, _ = Words.of_bytes([text.encode(errors="surrogateescape")])
+        symbols = np.frombuffer(text.encode(errors="surrogateescape"), np.uint8).astype(np.int32)
         found = np.empty(len(symbols), np.int32)
         tokens: list[int] = found[: run(_cover, self._trie.array, symbols, len(symbols), found)].tolist()
         return tokens

@@ -9,11 +9,16 @@ import numpy as np
 from puna.formats.metadata import Metadata
 from puna.tokenizers.special import find_special_tokens
 from puna.tokenizers.vocabulary import Vocabulary
-from puna.tokenizers.words import Found, text_of
+from puna.tokenizers.words import Found, characters, text_of
 
 SPACE = "▁"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 _BYTES = {text: bytes([byte]) for byte, text in enumerate(BYTE_TOKENS)}
+# A character's size in UTF-8, between these bounds. Each of U+DC80 to U+DCFF carries one stray byte.
+_SIZE_BOUNDS, _SIZES = (
+    np.array([0x80, 0x800, 0xDC80, 0xDD00, 0x10000], np.int32),
+    np.array([1, 2, 3, 1, 3, 4]),
+)
 
 
 class Scheme(ABC):
@@ -58,12 +63,12 @@ class Scheme(ABC):
         missing = found < 0
         if missing.any():
             if self._has_bytes:
-                text = text_of(~found[missing]).replace(self.space, " ")
-                spellings = [character.encode("utf-8", "surrogateescape") for character in text]
+                text = text_of(~found.compress(missing)).replace(self.space, " ")
                 counts = np.ones(len(found), np.int64)
-                counts[missing] = list(map(len, spellings))
+                counts[missing.nonzero()] = _SIZES.take(_SIZE_BOUNDS.searchsorted(characters(text), "right"))
                 found = found.repeat(counts)
-                found[found < 0] = self._byte_ids.take(np.frombuffer(b"".join(spellings), np.uint8))
+                data = np.frombuffer(text.encode(errors="surrogateescape"), np.uint8)
+                found[(found < 0).nonzero()] = self._byte_ids.take(data)
             unknown = self.special.unk
             found = found[found >= 0] if unknown is None else np.where(found < 0, unknown, found)
         tokens: list[int] = found.tolist()

@@ -1,13 +1,13 @@
 """What every vocabulary type shares: added tokens, BOS, and the way back from ids to text."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
 from numbers import Integral
 
 from puna.errors import InputError, ModelFileError
 from puna.formats.metadata import Metadata
 from puna.tokenizers.added_tokens import AddedTokens
+from puna.tokenizers.composing import composed
 from puna.tokenizers.scheme import Scheme
 from puna.tokenizers.vocabulary import TokenType, Vocabulary
 
@@ -128,7 +128,7 @@ class Tokenizer:
         if tokens and tokens[-1] in self._absorbs_whitespace:
             text = text.lstrip(_WHITESPACE)
         if text:
-            tokens += self._scheme.encode(unicodedata.normalize("NFC", text) if self._composes else text)
+            tokens += self._scheme.encode(composed(text) if self._composes else text)
 
     def _with_one_bos(self, tokens: list[int]) -> list[int]:
         if self.bos is None or not self.needs_bos:

@@ -37,7 +37,7 @@ class Unigram(Scheme):
             kept = found >= 0
             kept[1:] |= found[:-1] >= 0
             kept[:1] = True
-            found = found[kept]
+            found = found.compress(kept)
         return self._spelled(found)
 
     def _normalized(self, text: str) -> str:

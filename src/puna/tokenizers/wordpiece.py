@@ -5,6 +5,7 @@ A file marks the tokens that start a word with `▁`, where the publisher marks 
 
 import re
 import string
+import sys
 import unicodedata
 from functools import cached_property
 from typing import ClassVar
@@ -13,9 +14,10 @@ import numpy as np
 
 from puna.errors import ModelFileError
 from puna.formats.metadata import Metadata
-from puna.jit.control import loop, when, while_
-from puna.jit.pointers import Int, Ints, Longs
-from puna.jit.types import i32
+from puna.jit.arithmetic import maximum
+from puna.jit.control import when, while_
+from puna.jit.pointers import Bytes, Int, Ints, Longs
+from puna.jit.types import i32, i64
 from puna.jit.values import Variable, constant
 from puna.tokenizers.scheme import SPACE, Scheme
 from puna.tokenizers.trie import Trie, Walker
@@ -46,9 +48,9 @@ class WordPiece(Scheme):
         )
 
     def encode(self, text: str) -> list[int]:
-        symbols = characters(f" {text.translate(self._cleaned)} ")
-        spaces, found = (symbols == ord(" ")).nonzero()[0], np.empty(len(symbols), np.int32)
-        count = run(_cover_words, self._trie.array, symbols, spaces, len(spaces) - 1, self._unknown, found)
+        symbols = characters(text.translate(self._cleaned) + " ")
+        found, tables = np.empty(len(symbols), np.int32), (self._trie.array, self._cleaned.parts_words)
+        count = run(_cover_words, *tables, symbols, len(symbols), self._unknown, found)
         tokens: list[int] = found[:count].tolist()
         return tokens
 
@@ -57,15 +59,21 @@ class WordPiece(Scheme):
         return Trie(self._vocabulary.words, self._vocabulary.ordinary)
 
 
-class _Cleaning(dict[int, str]):
-    """What each character becomes, worked out when it is first seen. Spaces part the words."""
+class _Cleaning(dict[int, str | None]):
+    """What each character becomes, worked out when it is first seen."""
 
     def __init__(self, lowercase: bool, strip_accents: bool) -> None:
         self._lowercase, self._strip_accents = lowercase, strip_accents
+        # True of the space, and of each character made so far that is a word by itself.
+        self.parts_words = np.zeros(sys.maxunicode + 1, np.bool)
+        self.parts_words[ord(" ")] = True
 
-    def __missing__(self, code: int) -> str:
-        self[code] = cleaned = self._clean(chr(code))
-        return cleaned
+    def __missing__(self, code: int) -> str | None:
+        cleaned = self._clean(chr(code))
+        for character in filter(_stands_alone, cleaned):
+            self.parts_words[ord(character)] = True
+        self[code] = cleaned or None  # `translate` leaves its fast path at an empty string.
+        return self[code]
 
     def _clean(self, text: str) -> str:
         category = unicodedata.category(text)
@@ -76,9 +84,7 @@ class _Cleaning(dict[int, str]):
         if self._strip_accents:
             parts = unicodedata.normalize("NFD", text)
             text = "".join(each for each in parts if unicodedata.category(each) != "Mn")
-        if self._lowercase:
-            text = text.lower()
-        return "".join(f" {each} " if _stands_alone(each) else each for each in text)
+        return text.lower() if self._lowercase else text
 
 
 def _stands_alone(character: str) -> bool:
@@ -87,12 +93,17 @@ def _stands_alone(character: str) -> bool:
 
 
 def _cover_words(
-    array: Ints, text: Ints, spaces: Longs, words: Int, unknown: Int, found: Ints, result: Longs
+    array: Ints, parts_words: Bytes, text: Ints, size: Int, unknown: Int, found: Ints, result: Longs
 ) -> None:
-    trie, count = Walker(array), Variable(0)
+    """The text ends with a space."""
+    trie, count, at = Walker(array), Variable(0), Variable(0)
     word_start = trie.child(trie.root, constant(ord(SPACE), i32))
-    for word in loop(words):
-        at, stop = Variable(spaces[word] + 1), spaces[word + 1]
+    for _ in while_(lambda: at < size):
+        stop = Variable(at.get())
+        for _ in while_(lambda: parts_words[text[stop]].equals(0)):
+            stop += 1
+        stop.set(maximum(stop, at + 1))
+        at += text[at].equals(ord(" ")).to(i64)
         node, count_before, fails = Variable(word_start), count.get(), Variable(stop - at > LONGEST_WORD)
         for _ in while_(lambda: (at < stop) & ~fails):
             end, found[count] = trie.longest(node.get(), text, at.get(), stop)
@@ -103,4 +114,5 @@ def _cover_words(
         with when(fails):
             found[count_before] = unknown.to(i32)
             count.set(count_before + 1)
+        at.set(stop)
     result[0] = count
