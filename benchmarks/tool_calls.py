@@ -29,7 +29,12 @@ NEEDING_A_TOOL = [
     ("Set a timer for 25 minutes.", "set_timer", {"minutes": 25}, "It will ring at 14:25", "14:25"),
     ("Remind me in 8 minutes, please.", "set_timer", {"minutes": 8}, "It will ring at 9:08", "9:08"),
 ]
-NEEDING_NONE = ["Hello!", "Who wrote Hamlet?", "Name a red fruit.", "What is the capital of France?"]
+NEEDING_NONE = {
+    "Hello!": "Hello",
+    "Who wrote Hamlet?": "Shakespeare",
+    "What colour is grass?": "green",
+    "What is the capital of France?": "Paris",
+}
 
 
 def main(path):
@@ -53,8 +58,8 @@ def main(path):
             right["answers from the result"] += mention in answer.text and not answer.tool_calls
         for label, count in right.items():
             print(f"{label}: {count} of {len(NEEDING_A_TOOL)}")
-        restrained = sum(not reply(question).tool_calls for question in NEEDING_NONE)
-        print(f"no call where none is needed: {restrained} of {len(NEEDING_NONE)}")
+        direct = sum(mention in reply(question).text for question, mention in NEEDING_NONE.items())
+        print(f"answers where no tool is needed: {direct} of {len(NEEDING_NONE)}")
 
 
 if __name__ == "__main__":

@@ -141,6 +141,7 @@ def test_what_is_no_call_is_content(text):
     ("word", "text", "content"),
     [
         ("Qwen2.5", '<tool_call>{"name":"weather_now","arguments":{}}</tool_call>', ""),
+        ("granite", '<tool_call>[{"name": "weather_now", "arguments": {}}]', ""),
         ("Small-3.2", "Well. [TOOL_CALLS]weather_now[ARGS]{}", "Well."),
         ("Nemo", '[TOOL_CALLS] [{"name": "weather_now", "arguments": {}}]', ""),
         ("8B-Instruct", '<|python_tag|>{"type": "function", "name": "weather_now", "parameters": {}}', ""),

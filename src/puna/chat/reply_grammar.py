@@ -13,31 +13,25 @@ from puna.chat.markers import MARKER
 from puna.chat.rules import Lexical, Rules, either, text_without
 from puna.chat.thinking import ANALYSIS, CHANNELS, COMMENTARY, FINAL, MESSAGE_END, Start
 from puna.grammar import Grammar, embedded, literal
-from puna.options.chat import ChatOptions
 from puna.tokenizers import Tokenizer
 
 _GAP = Lexical(r"/\n{0,2}/")
 
 
-def reply_grammar(
-    layout: Layout, options: ChatOptions, constraint: Grammar | None, tokenizer: Tokenizer
-) -> Grammar:
+def reply_grammar(tokenizer: Tokenizer, layout: Layout, constraint: Grammar | None) -> Grammar:
     rules = Rules(tokenizer)
     in_channels = layout.thinking is CHANNELS
     free = text_without(MESSAGE_END) if in_channels else _free_text(layout)
-    must_call = options.tool_choice not in ("auto", "none")
     answers = []
-    if not must_call:
+    if not layout.must_call:
         header = rules.exact(FINAL) if in_channels and layout.start is not Start.MID_ANSWER else []
         answers.append(rules.sequence(*header, rules.rule(embedded(constraint)) if constraint else free))
     if dialect := layout.dialect:
-        if constraint and not must_call and not in_channels:
+        if constraint and not layout.must_call and not in_channels and not dialect.triggers:
             dialect = _announced(dialect)
-        several = options.parallel_tool_calls and not options.named_tool
-        content = None if must_call or constraint else free
-        answers.append(
-            f"{_lead(rules, layout, dialect, content)} {dialect.rule(rules, layout.tools, several)}"
-        )
+        content = None if layout.must_call or constraint else free
+        calls = dialect.rule(rules, layout.tools, layout.several_calls)
+        answers.append(f"{_lead(rules, layout, dialect, content)} {calls}")
     return rules.grammar(f"{_thought(rules, layout)} {either(answers)}")
 
 
@@ -64,9 +58,9 @@ def _free_text(layout: Layout) -> Lexical:
     dialect, starts = layout.dialect, []
     if layout.thinking and layout.start is Start.UNDECIDED:
         starts.append(literal(layout.thinking.opening))
-    if dialect and not dialect.trigger:
+    if dialect and not dialect.triggers:
         starts += [" ".join(forms.parts(None, head, layout.tools)) for head in dialect.heads]
-    markers = [dialect.trigger] if dialect and dialect.trigger else []
+    markers = dialect.triggers if dialect else ()
     return text_without(*markers, starts=[f"{_GAP} {each}" if layout.thinking else each for each in starts])
 
 
@@ -74,7 +68,8 @@ def _lead(rules: Rules, layout: Layout, dialect: Dialect, content: Lexical | Non
     """All that comes between the thought and the calls, with their trigger."""
     said = [content] if content else []
     if layout.thinking is not CHANNELS:
-        return rules.sequence(*said, *rules.exact(dialect.trigger)) if dialect.trigger else ""
+        leads = [rules.sequence(*said, *rules.exact(trigger)) for trigger in dialect.triggers]
+        return either(leads) if leads else ""
     ending = [*said, *rules.exact(CHANNELS.closing)]
     if layout.start is Start.MID_ANSWER:
         return rules.sequence(*ending)
@@ -83,6 +78,4 @@ def _lead(rules: Rules, layout: Layout, dialect: Dialect, content: Lexical | Non
 
 def _announced(dialect: Dialect) -> Dialect:
     """A call that starts with a brace could not be told from an answer in JSON."""
-    return replace(
-        dialect, heads=tuple(head for head in dialect.heads if MARKER.match(dialect.opening + head))
-    )
+    return replace(dialect, heads=tuple(head for head in dialect.heads if MARKER.match(head)))

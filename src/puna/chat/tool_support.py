@@ -67,7 +67,7 @@ def tool_support(template: ChatTemplate) -> ToolSupport:
                     wants_arguments_as_text=isinstance(arguments, str),
                     takes_system_message=takes_system,
                 )
-    if describes and GRANITE.trigger in offer:
+    if describes and GRANITE.triggers[0] in offer:
         return ToolSupport(dialect=GRANITE, describes_tools=True, takes_system_message=takes_system)
     if thinking_of(template.source) is CHANNELS:  # Its replies have no place for another dialect.
         return ToolSupport(

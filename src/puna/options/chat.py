@@ -77,6 +77,10 @@ class ChatOptions(Options):
     )
 
     @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
     def named_tool(self) -> str | None:
         """The tool that `tool_choice` demands, if it names one."""
         return None if isinstance(self.tool_choice, str) else self.tool_choice["function"]["name"]

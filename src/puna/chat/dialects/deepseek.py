@@ -3,7 +3,7 @@
 from puna.chat.dialects.dialect import Dialect
 
 DEEPSEEK_R1 = Dialect(
-    opening="<｜tool▁calls▁begin｜>",
+    triggers=("<｜tool▁calls▁begin｜>",),
     heads=("<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n",),
     tails=("\n```<｜tool▁call▁end｜>",),
     separator="\n",
@@ -11,7 +11,7 @@ DEEPSEEK_R1 = Dialect(
 )
 
 DEEPSEEK_V3_1 = Dialect(
-    opening="<｜tool▁calls▁begin｜>",
+    triggers=("<｜tool▁calls▁begin｜>",),
     heads=("<｜tool▁call▁begin｜>$name<｜tool▁sep｜>",),
     tails=("<｜tool▁call▁end｜>",),
     separator="",

@@ -1,13 +1,12 @@
 """How a family of models writes its tool calls."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from puna.chat.arguments import Syntax, json_object
 from puna.chat.arguments.shapes import Schema
 from puna.chat.dialects import forms
-from puna.chat.markers import MARKER
+from puna.chat.layout import Schemas
 from puna.chat.origin import joined
 from puna.chat.reading.scanner import Scanner, Waiting
 from puna.chat.reading.transcript import Transcript
@@ -15,16 +14,16 @@ from puna.chat.rules import Rules, either
 from puna.errors import InputError
 from puna.grammar import json_rule
 
-Schemas: TypeAlias = Mapping[str, Schema]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """Calls are the opening, then a head, arguments and a tail for each, with separators, then the closing.
+    """Calls are a trigger and the opening, a head, arguments and a tail for each, then the closing.
 
-    All of those are forms. Of several heads or tails, the first is the usual one.
+    A trigger is a marker that ends the content. With none, only a reply's start can be a call. The other
+    texts are forms. Where there is a choice, the first is the usual one.
     """
 
+    triggers: tuple[str, ...] = ()
     opening: str = ""
     heads: tuple[str, ...]
     syntax: Syntax = json_object
@@ -34,13 +33,9 @@ class Dialect:
     needs_short_ids: bool = False
 
     @property
-    def trigger(self) -> str:
-        """The marker that ends content and starts calls. With none, only a reply's start can be a call."""
-        return found[0] if (found := MARKER.match(self.opening)) else ""
-
-    @property
     def markup(self) -> list[str]:
         return [
+            *self.triggers,
             self.opening,
             *self.heads,
             *self.syntax.MARKERS,
@@ -50,12 +45,12 @@ class Dialect:
         ]
 
     def shows_in(self, text: str, name: str) -> bool:
-        starts = forms.pattern(self._starts(self.opening))
+        starts = forms.pattern(self._starts(self._usual_opening))
         return any(start["name"] == name for start in starts.finditer(text))
 
     def read(self, scanner: Scanner, transcript: Transcript, tools: Schemas) -> Waiting[bool]:
         """With the trigger behind the scanner, read the calls. If there is none, nothing is taken."""
-        lead: str | None = self.opening.removeprefix(self.trigger)
+        lead: str | None = self.opening
         has_called = False
         while lead is not None:
             start = yield from scanner.peek(forms.pattern(self._starts(lead)))
@@ -82,15 +77,19 @@ class Dialect:
         )
         call = rules.rule(f"{either(calls)} {either(map(form, self.tails))}")
         more = f"({form(self.separator)} {call})*" if several and self.separator is not None else ""
-        return f"{form(self.opening.removeprefix(self.trigger))} {call} {more} {form(self.closing)}"
+        return f"{form(self.opening)} {call} {more} {form(self.closing)}"
 
     def written(self, calls: Iterable[tuple[str, str]]) -> str:
         """Names with their arguments as a model writes them. Only for a dialect whose syntax is JSON."""
         parts: list[str] = []
         for name, arguments in calls:
-            lead = (self.separator or "") if parts else self.opening
+            lead = (self.separator or "") if parts else self._usual_opening
             parts += [forms.written(lead + self.heads[0], name), arguments, forms.written(self.tails[0])]
         return joined([*parts, forms.written(self.closing)])
+
+    @property
+    def _usual_opening(self) -> str:
+        return "".join(self.triggers[:1]) + self.opening
 
     def _starts(self, lead: str) -> tuple[str, ...]:
         return tuple(lead + head + self.syntax.OPENING for head in self.heads)

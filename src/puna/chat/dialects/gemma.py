@@ -4,7 +4,7 @@ from puna.chat.arguments import bare_keys
 from puna.chat.dialects.dialect import Dialect
 
 GEMMA = Dialect(
-    opening="<|tool_call>",
+    triggers=("<|tool_call>",),
     heads=("call:$name",),
     syntax=bare_keys,
     tails=("<tool_call|>",),

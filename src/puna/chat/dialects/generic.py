@@ -3,7 +3,7 @@
 from puna.chat.dialects.dialect import Dialect
 
 GENERIC = Dialect(
-    opening="<tool_call>",
+    triggers=("<tool_call>",),
     heads=('\n{"name": "$name", "arguments": ',),
     tails=("}\n</tool_call>",),
     separator="\n<tool_call>",

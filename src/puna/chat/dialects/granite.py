@@ -3,7 +3,8 @@
 from puna.chat.dialects.dialect import Dialect
 
 GRANITE = Dialect(
-    opening="<|tool_call|>[",
+    triggers=("<|tool_call|>", "<tool_call>"),  # Granite 3.1 spells out the second.
+    opening="[",
     heads=('{"name": "$name", "arguments": ',),
     tails=("}",),
     separator=", ",

@@ -3,7 +3,7 @@
 from puna.chat.dialects.dialect import Dialect
 
 KIMI = Dialect(
-    opening="<|tool_calls_section_begin|>",
+    triggers=("<|tool_calls_section_begin|>",),
     heads=("<|tool_call_begin|>functions.$name:$number<|tool_call_argument_begin|>",),
     tails=("<|tool_call_end|>",),
     separator="",

@@ -3,7 +3,8 @@
 from puna.chat.dialects.dialect import Dialect
 
 MISTRAL_NEMO = Dialect(
-    opening="[TOOL_CALLS] [",
+    triggers=("[TOOL_CALLS]",),
+    opening=" [",
     heads=('{"name": "$name", "arguments": ',),
     tails=(', "id": "$id"}', "}"),
     separator=", ",
@@ -12,7 +13,7 @@ MISTRAL_NEMO = Dialect(
 )
 
 MISTRAL = Dialect(
-    opening="[TOOL_CALLS]",
+    triggers=("[TOOL_CALLS]",),
     heads=("$name[CALL_ID]$id[ARGS]", "$name[ARGS]"),
     separator="[TOOL_CALLS]",
     needs_short_ids=True,

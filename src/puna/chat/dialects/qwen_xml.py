@@ -4,7 +4,7 @@ from puna.chat.arguments import xml_tags
 from puna.chat.dialects.dialect import Dialect
 
 QWEN_XML = Dialect(
-    opening="<tool_call>",
+    triggers=("<tool_call>",),
     heads=("\n<function=$name>",),
     syntax=xml_tags,
     tails=("\n</function>\n</tool_call>",),

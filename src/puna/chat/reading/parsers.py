@@ -46,9 +46,9 @@ def _thought(thinking: Thinking, start: Start, scanner: Scanner, transcript: Tra
 
 def _answer(layout: Layout, closing_tag: str, scanner: Scanner, transcript: Transcript) -> Waiting[None]:
     dialect = layout.dialect
-    if dialect and not dialect.trigger:
+    if dialect and not dialect.triggers:
         yield from dialect.read(scanner, transcript, layout.tools)
-    markers = tuple(filter(None, (closing_tag, dialect.trigger if dialect else "")))
+    markers = tuple(filter(None, (closing_tag, *(dialect.triggers if dialect else ()))))
     while marker := (yield from scanner.until(markers, transcript.content)):
         if marker == closing_tag:
             transcript.frame(marker)
