@@ -43,7 +43,7 @@ def milliseconds(*works, runs=7):
 
 
 def vocabularies(folder):
-    for name in ("llama-spm", "gpt-2", "starcoder", "deepseek-llm", "bert-bge"):
+    for name in ("llama-spm", "gpt-2", "starcoder", "mpt", "deepseek-llm", "bert-bge"):
         yield data_path(f"vocab/ggml-vocab-{name}.gguf")
     made = {"flan-t5": converted("google/flan-t5-small"), "rwkv": large_rwkv(), "plamo2": large_plamo()}
     for name, keys in made.items():

@@ -147,7 +147,7 @@ def test_where_llama_cpp_departs_the_publishers_library_agrees(pre):
     ids = {text: id for id, text in enumerate(keys["tokenizer.ggml.tokens"])}
     merges = [tuple(pair.split(" ")) for pair in keys["tokenizer.ggml.merges"]]
     theirs = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, ignore_merges=family.ignore_merges))
-    # That library's engine writes two things otherwise.
+    # That library's engine writes code points and the text's end otherwise.
     patterns = [KIMI_PATTERN] if pre == "kimi-k2" else family.patterns
     patterns = [
         regex.sub(r"\\(?:U|x)([0-9a-f]{8}|..)", r"\\x{\1}", each.replace(r"\Z", r"\z")) for each in patterns

@@ -36,7 +36,7 @@ class ByteLevel(Scheme):
     def encode(self, text: str) -> list[int]:
         words = [text]
         for pattern in self._patterns:
-            # Concurrently, it would give up the GIL and wait to take it back at every match.
+            # By default, `regex` gives up the GIL and waits to take it back at every match.
             parts = {word: pattern.split(word, concurrent=False) for word in set(words)}
             words = list(filter(None, chain.from_iterable(map(parts.__getitem__, words))))
         data, bounds = Words.of_bytes([word.encode("utf-8", "surrogateescape") for word in words])

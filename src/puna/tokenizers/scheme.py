@@ -15,10 +15,8 @@ SPACE = "▁"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 _BYTES = {text: bytes([byte]) for byte, text in enumerate(BYTE_TOKENS)}
 # A character's size in UTF-8, between these bounds. Each of U+DC80 to U+DCFF carries one stray byte.
-_SIZE_BOUNDS, _SIZES = (
-    np.array([0x80, 0x800, 0xDC80, 0xDD00, 0x10000], np.int32),
-    np.array([1, 2, 3, 1, 3, 4]),
-)
+_SIZE_BOUNDS = np.array([0x80, 0x800, 0xDC80, 0xDD00, 0x10000], np.int32)
+_SIZES = np.array([1, 2, 3, 1, 3, 4])
 
 
 class Scheme(ABC):
@@ -31,16 +29,15 @@ class Scheme(ABC):
     needs_bos = needs_eos = False
 
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
-        """A subclass first sets the flags to what holds if the file does not say."""
+        """A subclass first sets `needs_bos` and `needs_eos` to what holds if the file does not say."""
         self._vocabulary = vocabulary
         # These are known by their text, since a file need not have token types.
         self._byte_ids = np.array([vocabulary.ids.get(text, -1) for text in BYTE_TOKENS], np.int32)
         self._has_bytes = self._byte_ids.max() >= 0
         newline = vocabulary.ids.get(self.written(b"\n"), vocabulary.ids.get(BYTE_TOKENS[ord("\n")]))
         defaults = {**self.default_ids, "newline": newline}
-        self.special = special = find_special_tokens(
-            metadata, vocabulary.ids, len(vocabulary.texts), defaults
-        )
+        special = find_special_tokens(metadata, vocabulary.ids, len(vocabulary.texts), defaults)
+        self.special = special
         self.needs_bos = metadata.flag(
             "tokenizer.ggml.add_bos_token", self.needs_bos and special.bos is not None
         )

@@ -116,9 +116,9 @@ class Tokenizer:
         position = 0
         for start, end, token in self._added.find(text, allowed):
             before = text[position:start]
-            self._append_plain(
-                tokens, before.rstrip(_WHITESPACE) if token == self._absorbing_mask else before
-            )
+            if token == self._absorbing_mask:
+                before = before.rstrip(_WHITESPACE)
+            self._append_plain(tokens, before)
             tokens.append(token)
             position = end
         self._append_plain(tokens, text[position:])
@@ -138,7 +138,11 @@ class Tokenizer:
 
 
 def _encodable(text: str) -> str:
-    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+    try:
+        text.encode("utf-32")  # Many times quicker than the pattern's search.
+    except UnicodeEncodeError:
+        return _LONE_SURROGATE.sub("\ufffd", text)
+    return text
 
 
 def _absorbing_mask(metadata: Metadata, vocabulary: Vocabulary) -> int | None:

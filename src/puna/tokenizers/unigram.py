@@ -1,10 +1,10 @@
 """SentencePiece's unigram model, as in T5: normalize the text, and cut it in the likeliest way."""
 
-import re
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from puna.formats.metadata import Metadata
 from puna.tokenizers.best_path import PathFinder
@@ -12,10 +12,9 @@ from puna.tokenizers.character_map import CharacterMap
 from puna.tokenizers.scheme import SPACE, Scheme
 from puna.tokenizers.trie import Trie
 from puna.tokenizers.vocabulary import TokenType, Vocabulary
-from puna.tokenizers.words import characters
+from puna.tokenizers.words import Symbols, characters
 
 UNKNOWN_PENALTY = 10  # How far an unknown character scores below the worst token.
-_SPACES = re.compile(b"  +")
 
 
 class Unigram(Scheme):
@@ -31,24 +30,20 @@ class Unigram(Scheme):
         self._scores = vocabulary.scores()
 
     def encode(self, text: str) -> list[int]:
-        found = self._finder.backwards(characters(self._normalized(text)))[::-1]
-        if not self._has_bytes:
-            # A run of unknown characters is one token.
-            kept = found >= 0
-            kept[1:] |= found[:-1] >= 0
-            kept[:1] = True
-            found = found.compress(kept)
-        return self._spelled(found)
+        found = self._finder.backwards(self._normalized(text))[::-1]
+        # A run of unknown characters is one token, unless they can be spelled.
+        return self._spelled(found if self._has_bytes else _first_of_runs(found, found < 0))
 
-    def _normalized(self, text: str) -> str:
+    def _normalized(self, text: str) -> Symbols:
         data = text.encode(errors="surrogateescape")
         if self._map:
             data = self._map.apply(data)
         if self._squeezes:
-            data = _SPACES.sub(b" ", data).strip(b" ")
-        if self.adds_space and data:
-            data = b" " + data
-        return data.decode(errors="replace").replace(" ", SPACE)
+            data = data.strip(b" ")
+        symbols = characters((b" " + data if self.adds_space and data else data).decode(errors="replace"))
+        is_space = symbols == ord(" ")
+        symbols = np.where(is_space, ord(SPACE), symbols)
+        return _first_of_runs(symbols, is_space) if self._squeezes else symbols
 
     @cached_property
     def _finder(self) -> PathFinder:
@@ -57,3 +52,11 @@ class Unigram(Scheme):
         scores = np.where(vocabulary.types == TokenType.USER_DEFINED, 0, self._scores)
         trie = Trie(vocabulary.words, vocabulary.ordinary)
         return PathFinder(trie, np.append(unknown, scores))
+
+
+def _first_of_runs(items: NDArray[np.int32], marked: NDArray[np.bool]) -> NDArray[np.int32]:
+    """Drop each marked item that follows another."""
+    kept = ~marked
+    kept[1:] |= ~marked[:-1]
+    kept[:1] = True
+    return items.compress(kept)

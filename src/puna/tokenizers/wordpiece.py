@@ -43,9 +43,8 @@ class WordPiece(Scheme):
         # CLS and SEP surround every text, whatever the file's flags say.
         self.needs_bos, self.closing = self.special.bos is not None, self.special.sep
         lowercase = metadata.flag("tokenizer.ggml.normalizer.lowercase", True)
-        self._cleaned = _Cleaning(
-            lowercase, metadata.flag("tokenizer.ggml.normalizer.strip_accents", lowercase)
-        )
+        strip_accents = metadata.flag("tokenizer.ggml.normalizer.strip_accents", lowercase)
+        self._cleaned = _Cleaning(lowercase, strip_accents)
 
     def encode(self, text: str) -> list[int]:
         symbols = characters(text.translate(self._cleaned) + " ")

@@ -1,6 +1,7 @@
 """Text as the kernels take it: an array of symbols, which are characters' numbers or bytes."""
 
 from collections.abc import Callable, Sequence, Sized
+from ctypes import addressof, c_int64
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -35,7 +36,8 @@ class Words(NamedTuple):
 
 
 def characters(text: str) -> Symbols:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
+    # This codec is quicker to call than `utf-32-le`, but starts with a byte order mark.
+    return np.frombuffer(text.encode("utf-32", "surrogatepass"), np.int32)[1:]
 
 
 def text_of(symbols: Symbols) -> str:
@@ -48,9 +50,10 @@ def _bounds(words: Sequence[Sized]) -> NDArray[np.int64]:
 
 def run(kernel: Kernel, *arguments: NDArray[Any] | int) -> int:
     """Call a kernel on contiguous arrays. Its last parameter is left for the number that it returns."""
-    result = np.zeros(1, np.int64)
-    _compiled(kernel)(*[each if isinstance(each, int) else each.ctypes.data for each in (*arguments, result)])
-    return int(result[0])
+    result = c_int64()
+    integers = [each if isinstance(each, int) else each.ctypes.data for each in arguments]
+    _compiled(kernel)(*integers, addressof(result))
+    return result.value
 
 
 @cache
