@@ -1,20 +1,24 @@
-"""Prints the table in docs/sampling.md: python -m benchmarks.sampling MODEL.gguf"""
+"""Prints the figures in docs/sampling.md: python -m benchmarks.sampling MODEL.gguf"""
 
 import statistics
 import sys
 import time
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
 
 import puna
 from benchmarks.llama_samplers import LlamaChain
+from puna.formats.reader import read_gguf
 from puna.jit import host
 from puna.options import GenerationOptions
 from puna.sampling.logits import logprobs
 from puna.sampling.sampler import Sampler
+from puna.tokenizers import load_tokenizer
+from tests.sampling.harness import candidates, options_of
 
-SIZE, HISTORY, ROWS = 128_256, 4096, 60
+SIZE, HISTORY, ROWS = 128_256, 4096, 200
 OFF = {"top_k": 0, "top_p": 1, "min_p": 0}
 CHAINS = {
     "Default": {},
@@ -30,6 +34,12 @@ CHAINS = {
     "Typical and temperature": OFF | {"typical_p": 0.9},
     "Mirostat 1": {"mirostat": 1},
     "Mirostat 2": {"mirostat": 2},
+}
+COMPARED = {
+    "Default": {"top_k": 40, "top_p": 0.95, "min_p": 0.05},
+    "Default, with `top_k=0`": {"top_p": 0.95, "min_p": 0.05},
+    "`top_p=0.95` alone": {"top_p": 0.95},
+    "`typical_p=0.9` alone": {"typical_p": 0.9},
 }
 _ballast = np.zeros(2**26, np.uint8)
 
@@ -53,10 +63,17 @@ def median_ms(rows, load, work, *, cold):
     return f"{statistics.median(seconds) * 1000:.3f}"
 
 
-def main(path):
-    with puna.Model(path) as model:
-        tokens = model.tokenize("".join(topics.values())[: 10 * HISTORY])[:HISTORY]
-        rows, tokenizer = widened(model.logits(tokens[: 2 * ROWS])[ROWS:]), model._prompts._tokenizer
+def print_agreement(rows):
+    print("| Chain | Rows that differ | Most probability in dispute |\n|---|--:|--:|")
+    probabilities = np.exp(rows - np.logaddexp.reduce(np.float64(rows), axis=1, keepdims=True))
+    for label, settings in COMPARED.items():
+        with LlamaChain(options_of(**settings), rows.shape[1]) as chain:
+            disputed = [list(candidates(row, **settings).keys() ^ chain.candidates(row)) for row in rows]
+        most = max(row[tokens].sum() for row, tokens in zip(probabilities, disputed, strict=True))
+        print(f"| {label} | {sum(map(bool, disputed))} | {most:.2%} |")
+
+
+def print_times(rows, tokens, tokenizer):
     isa, logits = host.selected(), np.empty(SIZE, np.float32)
 
     def report(label, work, theirs="–"):
@@ -82,5 +99,13 @@ def main(path):
     report("Logprobs, with 20 alternatives", lambda _: logprobs(logits, 0, 20, isa))
 
 
+def main(path):
+    with puna.Model(path) as model:
+        tokens = model.tokenize("".join(topics.values())[: 10 * HISTORY])[:HISTORY]
+        rows = model.logits(tokens[:ROWS])
+    print_agreement(rows)
+    print_times(widened(rows), tokens, load_tokenizer(read_gguf(path).metadata))
+
+
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(Path(sys.argv[1]))

@@ -4,7 +4,7 @@ import math
 import secrets
 from array import array
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import islice, product
 
 from puna.errors import InputError
 from puna.jit.isa import InstructionSet
@@ -67,8 +67,8 @@ class Sampler:
         processed = process(self._processors, logits, tokens, allowed) if self._processors else logits
 
         # Where they leave no allowed token, a constraint overrules the bans, and then the processors.
-        attempts = product((processed, logits), (self._bans, b""))
-        for row, bans in [(processed, self._bans)] if allowed is None else attempts:
+        attempts = product([processed, logits], [self._bans, b""])
+        for row, bans in islice(attempts, 1 if allowed is None else None):
             token, logprob = self._runner.run(copy + bans + rest, row, output, _drawn)
             if token != NO_TOKEN:
                 if self._mirostat:
