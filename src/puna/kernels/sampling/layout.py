@@ -6,7 +6,7 @@ from puna.jit.arithmetic import any_lane
 from puna.jit.control import loop, when
 from puna.jit.pointers import Int, Pointer
 from puna.jit.types import LANES, boolean, f32, i32, u16
-from puna.jit.values import Variable, constant, table, where
+from puna.jit.values import Value, Variable, constant, table, where
 from puna.kernels.ranking import ordered
 from puna.kernels.sampling.candidates import BANNED, Candidates, changed
 from puna.kernels.sampling.program import step
@@ -50,24 +50,38 @@ def spread(tokens: Candidates) -> None:
 @step
 def sort(tokens: Candidates) -> None:
     """Best first, and without gaps. It is a radix sort, so ties stay in order."""
-    count, buckets = Variable(0), tokens.buckets
+    count = Variable(0)
     for place in tokens.places_above(tokens.logits, BANNED):
         tokens.logits[count], tokens.ids[count] = tokens.logits[place], tokens.id_at(place)
         count += 1
-    here, there = (tokens.logits, tokens.ids), (tokens.weights, tokens.spare.view(i32))
-    for shift in (0, 8, 16, 24):
-        logits, ids = here
-        for start in loop(0, 256, LANES):
-            buckets[start] = constant(0, i32 * LANES)
-        for place in loop(count):
-            buckets[(ordered(logits[place]) ^ 0x7FFFFFFF) >> shift & 255] += 1
-        before = Variable(constant(0, i32))
-        for bucket in loop(256):
-            size, buckets[bucket] = buckets[bucket], before
-            before += size
-        for place in loop(count):
-            digit = (ordered(logits[place]) ^ 0x7FFFFFFF) >> shift & 255
-            there[0][buckets[digit]], there[1][buckets[digit]] = logits[place], ids[place]
-            buckets[digit] += 1
-        here, there = there, here
+    lists = (tokens.logits, tokens.ids), (tokens.weights, tokens.spare.view(i32))
+    for byte in range(4):
+        _sort_by_byte(byte, count, tokens.buckets, *lists[byte % 2], *lists[1 - byte % 2])
     tokens.end_at(count)
+
+
+def _sort_by_byte(
+    byte: int,
+    count: Value,
+    buckets: Pointer,
+    logits: Pointer,
+    ids: Pointer,
+    to_logits: Pointer,
+    to_ids: Pointer,
+) -> None:
+    def bucket_of(place: Value) -> Value:
+        falling = ordered(logits[place]) ^ 0x7FFFFFFF  # Read without a sign, the highest is now least.
+        return falling >> 8 * byte & 255
+
+    for start in loop(0, 256, LANES):
+        buckets[start] = constant(0, i32 * LANES)
+    for place in loop(count):
+        buckets[bucket_of(place)] += 1
+    before = Variable(constant(0, i32))
+    for bucket in loop(256):
+        size, buckets[bucket] = buckets[bucket], before
+        before += size
+    for place in loop(count):
+        bucket = bucket_of(place)
+        to_logits[buckets[bucket]], to_ids[buckets[bucket]] = logits[place], ids[place]
+        buckets[bucket] += 1
