@@ -131,13 +131,12 @@ FAULTS = [
     ("root ::= [z-a]", "allows no reply"),
     ("root ::= " + "(" * 50_000, "line 1, column 210: nested more than 200"),
     ('root ::= "a"' + "?" * 50_000, "nested more than 200"),
-    ("root ::= 0\n" + "".join(f'{n} ::= "a" {n + 1}\n' for n in range(500)) + '500 ::= "b"', "rule '99'"),
     ("root ::= 0\n" + "".join(f"{n} ::= {n + 1} {n + 1}\n" for n in range(60)) + '60 ::= "b"', "too long"),
     ("root ::= " + '"a"? ' * 11_000, "rule 'root': too long"),
     (
-        f'root ::= {" | ".join(map(str, range(600)))} | 599 root\n0 ::= "a"\n'
-        + "".join(f'{n} ::= "(" {n} ")" | "x" {n - 1}\n' for n in range(1, 600)),
-        "a chain of more than 1,000",
+        f'root ::= {" | ".join(map(str, range(3000)))} | 2999 root\n0 ::= "a"\n'
+        + "".join(f'{n} ::= "(" {n} ")" | "x" {n - 1}\n' for n in range(1, 3000)),
+        "a chain of more than 5,000",
     ),
 ]
 
@@ -152,3 +151,9 @@ def test_a_fault_is_named_in_one_line(gbnf, message):
 def test_the_deepest_grammar_works():
     gbnf = "root ::= " + '("a" ' * 195 + "root?" + ' "b")' * 195
     assert accepts("a" * 195 + "b" * 195, grammar=gbnf)
+
+
+def test_a_long_chain_of_rules_works():
+    gbnf = "root ::= 0\n" + "".join(f'{n} ::= "a"? {n + 1}\n' for n in range(1200)) + '1200 ::= "b"'
+    assert accepts("aaab", grammar=gbnf)
+    assert not accepts("aaa", grammar=gbnf)

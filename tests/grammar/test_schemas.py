@@ -105,7 +105,7 @@ def test_usual_layouts_are_allowed(indent):
         '{"a":"\t"}',
         '{"a":"\x1b"}',
         '{"a":  1}',
-        "{\n\n\n}",
+        "{\n\n}",
         "{\n \n}",
         "{\n" + " " * 41 + "}",
         "{} ",

@@ -112,6 +112,11 @@ def test_the_text_that_is_shown_obeys_the_constraint(choices, strip):
     assert texts == set(choices)
 
 
+def test_json_follows_a_stripped_space():
+    tokenizer, _ = vocabulary("pieces")
+    assert walks(start("pieces", strip=True, json_mode=True), [*tokenizer.encode('{ "red": [1,\n 2]}'), 2])
+
+
 def test_a_first_word_may_have_the_space_that_is_stripped():
     (red,) = vocabulary("pieces")[0].encode("red")
     assert walks(start("pieces", strip=True, choices=["red red"]), [red, red, 2])

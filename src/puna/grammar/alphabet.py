@@ -3,26 +3,25 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from puna.tokenizers import Tokenizer
 
-# Token t is bit t % 32 of word t // 32.
-Mask = NDArray[np.int32]
+# A set of tokens, with bit t for token t. Right after a model's step the caches are cold, and then an
+# operation on an integer costs far less than one on an array.
+Bits = int
 
 
 class Alphabet:
     """The vocabulary, with the `named` tokens kept from matching as text, and then some stand-ins.
 
-    The stand-ins start at a whole word of the mask, so a slice drops them. There is one for each byte, to
-    feed in part of a token; `other`, for any token that is not named; and one for llguidance's own EOS.
+    There is a stand-in for each byte, to feed in part of a token; `other`, for any token that is not named;
+    and one for llguidance's own EOS.
     """
 
     def __init__(self, tokenizer: Tokenizer, named: frozenset[int]) -> None:
         from llguidance import LLTokenizer, TokenizerWrapper
 
-        self.words = -(-tokenizer.size // 32)
-        self.other = other_token(tokenizer)
+        self._size, self.other = tokenizer.size, other_token(tokenizer)
         texts = tokenizer.pieces()
         # No UTF-8 has the byte FF, with which llguidance marks what is not text.
         pieces = [
@@ -33,31 +32,28 @@ class Alphabet:
         for token in tokenizer.end_tokens:
             pieces[token] = b""
 
-        self.ends = self._mask_of(tokenizer.end_tokens)
-        self.spaced = self._mask_of(token for token, piece in enumerate(pieces) if piece[:1] == b" ")
-        in_use = self._mask_of(token for token, text in enumerate(texts) if text)
-        self.unnamed = in_use & ~self.ends & ~self._mask_of(named)
+        in_use = self._bits(token for token, text in enumerate(texts) if text)
+        self.ends = self._bits(tokenizer.end_tokens)
+        self.continuing = in_use & ~self.ends
+        self.unnamed = self.continuing & ~self._bits(named)
+        self.spaced = self._bits(token for token, piece in enumerate(pieces) if piece[:1] == b" ")
 
-        pieces += [b""] * (32 * self.words - tokenizer.size)
         pieces += [bytes([byte]) for byte in range(255)] + [_not_text(self.other), _not_text(self.other + 1)]
-        self._pieces = _Pieces(pieces, 32 * self.words)
-        self.trie = LLTokenizer(TokenizerWrapper(self._pieces))
+        self.spelled = _Pieces(pieces, self._size)
+        self.trie = LLTokenizer(TokenizerWrapper(self.spelled))
 
-    def spelled(self, text: bytes) -> list[int]:
-        return self._pieces(text)
-
-    def _mask_of(self, tokens: Iterable[int]) -> Mask:
-        flags = np.zeros(32 * self.words, bool)
+    def _bits(self, tokens: Iterable[int]) -> Bits:
+        flags = np.zeros(self._size, bool)
         flags[list(tokens)] = True
-        return np.packbits(flags, bitorder="little").view(np.int32)
+        return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
 
 def other_token(tokenizer: Tokenizer) -> int:
-    return -(-tokenizer.size // 32) * 32 + 255
+    return tokenizer.size + 255
 
 
-def holds(mask: Mask, token: int) -> bool:
-    return token < 32 * len(mask) and bool(mask[token // 32] >> token % 32 & 1)
+def holds(bits: Bits, token: int) -> bool:
+    return bool(bits >> token & 1)
 
 
 def _not_text(token: int) -> bytes:
@@ -65,7 +61,7 @@ def _not_text(token: int) -> bytes:
 
 
 class _Pieces:
-    """What llguidance asks of a tokenizer."""
+    """What llguidance asks of a tokenizer. Calling it spells a text with the stand-ins for bytes."""
 
     bos_token_id = None
 

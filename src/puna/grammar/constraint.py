@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from puna.errors import PunaError
-from puna.grammar.alphabet import Alphabet, Mask, holds
+from puna.grammar.alphabet import Alphabet, Bits, holds
 from puna.grammar.library import one_line
 from puna.grammar.triggers import Watch
 from puna.tokenizers import Tokenizer
@@ -35,7 +36,7 @@ class Constraint:
         self._tokenizer, self._alphabet, self._watch = tokenizer, alphabet, watch
         self._readings = [matcher]
         self._strip_space = strip_space
-        self._mask: Mask | None = None
+        self._known: Bits | None = None
         # The reading in which the first token brings the space. In the others, the space is behind them.
         self._before_space = None
         if strip_space and watch is None:
@@ -45,61 +46,59 @@ class Constraint:
     @property
     def finished(self) -> bool:
         """Whether nothing but an end token may follow."""
-        if self._watch or not self._may_end():
-            return False
-        return np.array_equal(self._allowed(), self._alphabet.ends)
+        return not self._watch and self._may_end() and self._allowed() == self._alphabet.ends
 
-    def mask(self) -> Mask | None:
-        """The tokens that may come next, as read-only bits. None while a lazy grammar waits."""
-        return None if self._watch else self._allowed()
+    def mask(self) -> NDArray[np.int32] | None:
+        """Bit `t % 32` of word `t // 32` says whether token `t` may come next. None until a trigger."""
+        if self._watch:
+            return None
+        words = -(-self._tokenizer.size // 32)
+        return np.frombuffer(self._allowed().to_bytes(4 * words, "little"), np.int32)
 
     def accept(self, token: int) -> None:
-        piece = self._tokenizer.piece(token, special=True)
+        piece, token = self._tokenizer.piece(token, special=True), int(token)
         if self._watch:
             self._wait(self._watch, token, piece)
         elif token in self._tokenizer.end_tokens:
             if not self._may_end():
                 raise PunaError("the reply ended before its grammar did")
         else:
-            is_spaced = holds(self._alphabet.spaced, token) if self._before_space else False
-            self._advance(token, piece, self._before_space if is_spaced else None)
-            self._before_space = None
-        self._mask = None
+            self._advance(token, piece)
+        self._known = None
 
     def _may_end(self) -> bool:
         return any(matcher.is_accepting() for matcher in self._readings)
 
-    def _allowed(self) -> Mask:
-        if self._mask is None:
-            mask = np.zeros(self._alphabet.words, np.int32)
+    def _allowed(self) -> Bits:
+        if self._known is None:
+            alphabet, bits = self._alphabet, 0
             for matcher in self._readings:
-                bits = _bits(matcher)
-                as_text = bits[: len(mask)]
-                mask |= as_text & ~self._alphabet.spaced if self._before_space else as_text
-                if holds(bits, self._alphabet.other):
-                    mask |= self._alphabet.unnamed
+                bits |= _bits(matcher)
             if self._before_space:
-                mask |= _bits(self._before_space)[: len(mask)]
-            mask &= ~self._alphabet.ends
+                bits = bits & ~alphabet.spaced | _bits(self._before_space)
+            if holds(bits, alphabet.other):
+                bits |= alphabet.unnamed
+            bits &= alphabet.continuing
             if self._may_end():
-                mask |= self._alphabet.ends
-            elif not mask.any():
+                bits |= alphabet.ends
+            elif not bits:
                 raise PunaError(_DEAD_END)
-            mask.flags.writeable = False
-            self._mask = mask
-        return self._mask
+            self._known = bits
+        return self._known
 
-    def _advance(self, token: int, piece: bytes, as_text: "LLMatcher | None" = None) -> None:
-        """`as_text` takes the place of the readings, except under a negated token rule."""
-        ways = [self._alphabet.other, token] if holds(self._alphabet.unnamed, token) else [token]
-        moves = [
-            ((each == token and as_text) or matcher, each) for matcher in self._readings for each in ways
-        ]
+    def _advance(self, token: int, piece: bytes) -> None:
+        alphabet, moves = self._alphabet, []
+        with_space = self._before_space if holds(alphabet.spaced, token) else None
+        for matcher in self._readings:
+            if holds(alphabet.unnamed, token):
+                moves.append((matcher, alphabet.other))
+            moves.append((with_space or matcher, token))
         moves = [(matcher, each) for matcher, each in moves if matcher.validate_tokens([each])]
         del moves[MOST_READINGS:]
         if not moves:
             raise PunaError(f"the grammar does not allow {piece.decode(errors='replace')!r} here")
         self._readings = [matcher.deep_copy() if len(moves) > 1 else matcher for matcher, _ in moves]
+        self._before_space = None
         for matcher, (_, each) in zip(self._readings, moves, strict=True):
             matcher.consume_token(each)
             _check(matcher)
@@ -118,11 +117,11 @@ class Constraint:
             else:
                 for byte in self._alphabet.spelled(text):
                     self._advance(byte, text)
-            self._mask = None
+            self._known = None
 
 
-def _bits(matcher: "LLMatcher") -> Mask:
-    bits = np.frombuffer(matcher.compute_bitmask(), np.int32)
+def _bits(matcher: "LLMatcher") -> Bits:
+    bits = int.from_bytes(matcher.compute_bitmask(), "little")
     _check(matcher)
     return bits
 

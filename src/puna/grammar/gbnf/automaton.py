@@ -31,7 +31,7 @@ class Budget:
 
 
 class Step(NamedTuple):
-    kinds: frozenset[int]
+    first_bytes: frozenset[int]
     target: int
 
 

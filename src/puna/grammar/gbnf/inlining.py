@@ -1,10 +1,10 @@
 """Putting rules in the place of their names, so that all that is regular can be seen to be."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from puna.errors import InputError
 from puna.grammar.gbnf.nodes import (
-    DEEPEST_GRAMMAR,
     EMPTY,
     LONGEST_SEQUENCE,
     Choice,
@@ -20,55 +20,59 @@ from puna.grammar.gbnf.nodes import (
 
 # A small rule is inlined even if it is not regular, which shows a tail call that goes through it.
 _LARGEST_INLINED = 16
+# Later steps recurse through what is inlined.
+_DEEPEST_INLINED = 100
 
 
 def inline_rules(written: Rules) -> Rules:
-    """The rules that `root` needs. None that is regular is still referred to by name."""
+    """The rules that `root` needs."""
     rules: Rules = {}
-    stand_ins: dict[str, Node] = {}
+    inlined: Rules = {}
 
-    def inline(node: Node, within: str, depth: int) -> Node:
-        if depth > DEEPEST_GRAMMAR:
-            raise _too_deep(within)
-        if node.is_regular:
-            return node
+    def inline(node: Node) -> Node:
         if isinstance(node, Reference):
-            return stand_ins[node.name] if node.name in stand_ins else define(node, depth)
-        parts = [inline(part, within, depth + 1) for part in node.parts]
+            return inlined.get(node.name, node)
+        if node.is_regular or not node.parts:
+            return node
+        parts = list(map(inline, node.parts))
         if isinstance(node, Repeat):
             return repeat(parts[0], node.least, node.most)
-        return sequence(parts) if isinstance(node, Sequence) else choice(parts) if parts else node
+        return sequence(parts) if isinstance(node, Sequence) else choice(parts)
 
-    def define(reference: Reference, depth: int) -> Node:
-        name = reference.name
-        stand_ins[name] = reference
-        body = inline(written[name], name, depth + 1)
-        if body.depth > DEEPEST_GRAMMAR:
-            raise _too_deep(name)
+    for name in _callees_first(written):
+        rules[name] = body = _without_tail_calls(inline(written[name]), name)
         if body.length > LONGEST_SEQUENCE:
             raise InputError(f"grammar, rule {name!r}: too long once the rules that it uses are written out")
-        rules[name] = body = _without_tail_calls(body, reference)
-        if body.size <= _LARGEST_INLINED:
-            stand_ins[name] = body
-        return stand_ins[name]
-
-    define(Reference("root"), 0)
+        if body.size <= _LARGEST_INLINED and body.depth <= _DEEPEST_INLINED:
+            inlined[name] = body
     return rules
 
 
-def _too_deep(name: str) -> InputError:
-    return InputError(
-        f"grammar, rule {name!r}: rules and groups nest more than {DEEPEST_GRAMMAR} levels deep"
-    )
+def _callees_first(written: Rules) -> Iterator[str]:
+    seen, path = {"root"}, [("root", _callees(written["root"]))]
+    while path:
+        if name := next((each for each in path[-1][1] if each not in seen), None):
+            seen.add(name)
+            path.append((name, _callees(written[name])))
+        else:
+            yield path.pop()[0]
 
 
-def _without_tail_calls(body: Node, rule: Reference) -> Node:
+def _callees(node: Node) -> Iterator[str]:
+    if isinstance(node, Reference):
+        yield node.name
+    elif not node.is_regular:
+        for part in node.parts:
+            yield from _callees(part)
+
+
+def _without_tail_calls(body: Node, name: str) -> Node:
     """`a ::= x a | y` is `x* y`. GBNF often loops so, and an Earley parser slows with each such turn."""
 
     @cache
     def divide(node: Node) -> tuple[list[Node], list[Node]]:
         """The ways through that end in the rule, less that end, and the other ways."""
-        if node is rule:
+        if isinstance(node, Reference) and node.name == name:
             return [EMPTY], []
         if node.is_regular:
             return [], [node]

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 
-DEEPEST_GRAMMAR = 200
 LONGEST_SEQUENCE = 1_000_000
 
 # First and last code points.
@@ -19,7 +18,7 @@ class Node:
         self.depth: int = 1 + max((part.depth for part in parts), default=0)
         # The longest sequence in it, with rules written out. Compiling takes time in the square of the
         # optional parts in a row, so only a character counts as one.
-        self.length: int = 100 + max((part.length for part in parts), default=0)
+        self.length: int = max([100, *(part.length for part in parts)])
         # Whether a regular expression can say it.
         self.is_regular: bool = all(part.is_regular for part in parts)
         # What the parser would see of it.

@@ -4,9 +4,10 @@ import re
 
 from puna.errors import InputError
 from puna.grammar.gbnf import nodes
-from puna.grammar.gbnf.nodes import DEEPEST_GRAMMAR, EMPTY, Node, Reference, Rules, Token
+from puna.grammar.gbnf.nodes import EMPTY, Node, Reference, Rules, Token
 from puna.grammar.token_rules import TOKEN_IDS
 
+DEEPEST_GRAMMAR = 200
 # llama.cpp refuses a larger least count, and reads a larger most count as no bound.
 MOST_REPEATS = 2000
 
@@ -126,11 +127,11 @@ class _Parser:
         return inside
 
     def _repeated(self, item: Node) -> Node:
-        while self._next in ("*", "+", "?", "{"):
-            self._check_depth(item.depth)
+        while item.depth <= DEEPEST_GRAMMAR and self._next in ("*", "+", "?", "{"):
             start, operator = self._at, self._next
             self._take(operator)
             item = nodes.repeat(item, *(_OPERATORS.get(operator) or self._counts(start)))
+        self._check_depth(item.depth)
         return item
 
     def _counts(self, start: int) -> tuple[int, int | None]:

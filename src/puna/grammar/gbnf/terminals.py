@@ -7,11 +7,12 @@ Splitting the one that goes on cures that, at worst into single characters, whic
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from puna.grammar.gbnf.automaton import Automaton, Budget, OutOfBudgetError
 from puna.grammar.gbnf.nodes import Characters, Node, Rules
 
-_STEPS = 500_000
+_STEPS = 1_000_000
 
 
 def choose_terminals(rules: Rules) -> Callable[[Node], bool]:
@@ -36,24 +37,28 @@ def _too_greedy(automaton: Automaton, budget: Budget) -> set[Node]:
     """Follow every text at once, as sets of states, and note the terminals that go on where one may end."""
     greedy: set[Node] = set()
 
-    def by_byte(states: Iterable[int]) -> dict[int, set[int]]:
+    def by_byte(states: Iterable[int]) -> dict[int, frozenset[int]]:
         targets = defaultdict(set)
         for state in states:
             if step := automaton.steps.get(state):
-                budget.spend(1 + len(step.kinds) // 8)
-                for kind in step.kinds:
-                    targets[kind].add(step.target)
-        return targets
+                budget.spend(1 + len(step.first_bytes) // 8)
+                for byte in step.first_bytes:
+                    targets[byte].add(step.target)
+        return {byte: frozenset(each) for byte, each in targets.items()}
+
+    @cache
+    def after(ends: frozenset[int]) -> dict[int, frozenset[int]]:
+        return by_byte(automaton.reach(ends, leave_terminals=True))
 
     pending = [frozenset([automaton.start])]
     seen = set(pending)
     while pending:
         inside = automaton.reach(pending.pop(), leave_terminals=False)
         going_on = by_byte(inside)
-        starting = by_byte(automaton.reach(inside & automaton.terminal_ends, leave_terminals=True))
-        for kind in going_on.keys() & starting.keys():
-            greedy.update(automaton.owners[state] for state in going_on[kind])
-        following = {frozenset(states) for states in (*going_on.values(), *starting.values())} - seen
+        starting = after(frozenset(inside & automaton.terminal_ends))
+        for byte in going_on.keys() & starting.keys():
+            greedy.update(automaton.owners[state] for state in going_on[byte])
+        following = {*going_on.values(), *starting.values()} - seen
         seen |= following
         pending += following
     return greedy

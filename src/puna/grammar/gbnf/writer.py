@@ -3,20 +3,10 @@
 from collections.abc import Callable
 
 from puna.errors import InputError
-from puna.grammar.gbnf.nodes import (
-    DEEPEST_GRAMMAR,
-    EMPTY,
-    Characters,
-    Choice,
-    Node,
-    Reference,
-    Repeat,
-    Rules,
-    Token,
-)
+from puna.grammar.gbnf.nodes import EMPTY, Characters, Choice, Node, Reference, Repeat, Rules, Token
 
 # llguidance compiles by recursion, and overflowing its stack would end the process.
-_LONGEST_CHAIN = 5 * DEEPEST_GRAMMAR
+_LONGEST_CHAIN = 5000
 
 # A node, and whether it is written as a terminal or part of one.
 Line = tuple[Node, bool]
