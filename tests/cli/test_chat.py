@@ -92,3 +92,10 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(tmp_path):
             shown = terminal.wait_for(EDITOR_READY)
             assert int(re.search(r"reply   (\d+) tokens", shown)[1]) < 50_000 and "Traceback" not in shown
         terminal.press("/exit\r")
+
+
+def test_with_context_shift_a_chat_forgets_its_oldest_turns(model_path):
+    with chat(model_path, "-n", 4, "-c", 128, "--context-shift") as terminal:
+        shown = "".join(terminal.enter("hello") for _ in range(6))
+        assert "oldest turns are forgotten" in shown and "error" not in shown
+        terminal.press(CTRL_D)

@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -63,3 +64,48 @@ def test_a_file_in_another_encoding_is_refused(tmp_path):
     (tmp_path / "prompt").write_text("é", encoding="utf-16")
     with pytest.raises(InputError, match="prompt is not UTF-8"):
         gather_prompt(None, tmp_path / "prompt")
+
+
+def test_a_prompt_cache_is_saved_used_and_never_overwritten_when_foreign(puna, model_path, tmp_path):
+    command = [
+        "run",
+        model_path,
+        "-p",
+        "hello",
+        "--prompt-cache",
+        tmp_path / "state",
+        "--output-format",
+        "json",
+        *SHORT,
+    ]
+    first, second = (json.loads(puna(*command, "--logprobs", 1)[1]) for _ in range(2))
+    assert first["logprobs"] == second["logprobs"] and len(first["logprobs"]) == 12
+    assert (first["usage"]["cached_tokens"], second["usage"]["cached_tokens"] + 1) == (
+        0,
+        first["usage"]["prompt_tokens"],
+    )
+    (tmp_path / "state").write_text("notes")
+    status, _, err = puna(*command)
+    assert (status, (tmp_path / "state").read_text()) == (1, "notes") and "not a sequence" in err
+
+
+def test_a_grammar_file_as_windows_saves_it_and_a_prefilled_reply(puna, model_path, tmp_path):
+    (tmp_path / "g").write_bytes('\ufeffroot ::= a "é"\r\na ::= "x" # one\r\n'.encode())
+    assert puna("run", model_path, "-p", "hi", "--prefill", "so", "--grammar-file", tmp_path / "g") == (
+        0,
+        "xé\n",
+        "",
+    )
+
+
+def test_infill_takes_its_texts_as_they_are(puna, model_path, tmp_path):
+    (tmp_path / "before").write_text("a\n")
+    marks = [
+        f"--override-kv=tokenizer.ggml.fim_{role}_token_id=int:{id}"
+        for role, id in [("pre", 0), ("suf", 3), ("mid", 4)]
+    ]
+    flags = ["--suffix", "b", "--spm-infill", "--prompt-logprobs", 0, "-n", 0, "--output-format", "json"]
+    reply = json.loads(puna("run", model_path, "-f", tmp_path / "before", *marks, *flags)[1])
+    assert (
+        "".join(each["text"] for each in reply["prompt_logprobs"]) == "<s><|im_start|> b<unk> a\n<|im_end|>"
+    )
