@@ -12,8 +12,8 @@ from benchmarks.llama import Llama
 
 
 def divergence(wanted, got):
-    wanted, got = (each - np.logaddexp.reduce(each.astype(float)) for each in (wanted, got))
-    return float(np.exp(wanted) @ (wanted - got))
+    wanted, got = (each - np.logaddexp.reduce(each.astype(float), 1, keepdims=True) for each in (wanted, got))
+    return (np.exp(wanted) * (wanted - got)).sum(1).mean()
 
 
 def shift_context(sequence, memory):
@@ -26,7 +26,8 @@ def shift_context(sequence, memory):
 def group_positions(sequence, memory):
     sequence.divide(4, 0, 160)
     sequence.shift(-120, 160)
-    c.llama_memory_seq_div(memory, 0, 0, 160, 4)
+    for position in range(160):  # Its `seq_div` turns keys forwards as it moves their positions back.
+        c.llama_memory_seq_add(memory, 0, position, position + 1, position // 4 - position)
     c.llama_memory_seq_add(memory, 0, 160, -1, -120)
 
 
@@ -39,12 +40,16 @@ def test_an_edit_gives_the_logits_that_it_does_in_llama_cpp(edit, cache_type, mo
         puna.Model(path, context=512, **types) as model,
         Llama(path, context=512, cache_type=cache_type) as llama,
     ):
-        *tokens, last = model.tokenize(topics["objects"])[:200]
-        llama.logits(tokens)
-        (sequence := model.sequence()).extend(tokens)
+        text = model.tokenize(topics["objects"])[:232]
+        earlier, later = text[:200], text[200:]
+        llama.logits(earlier)
+        (sequence := model.sequence()).extend(earlier)
         edit(sequence, c.llama_get_memory(llama.context))
-        llama.decode([(last, sequence.positions[-1] + 1, 0, True)])
-        wanted = np.ctypeslib.as_array(c.llama_get_logits(llama.context), (llama.vocabulary_size,))
-        watch = [lambda tokens, logits: seen.append(logits)]
-        model.generate([*sequence.tokens, last], sequence=sequence, max_tokens=1, stopping_criteria=watch)
-        assert divergence(wanted, seen[0]) < most < divergence(wanted, model.logits([*tokens, last])[-1])
+        llama.decode([(token, at, 0, True) for at, token in enumerate(later, sequence.positions[-1] + 1)])
+        wanted = np.ctypeslib.as_array(c.llama_get_logits(llama.context), (len(later), llama.vocabulary_size))
+        watch, kept = [lambda tokens, logits: seen.append(logits)], sequence.tokens
+        for count in range(len(later)):
+            model.generate(
+                kept + later[: count + 1], sequence=sequence, max_tokens=1, stopping_criteria=watch
+            )
+        assert divergence(wanted, np.array(seen)) < most < divergence(wanted, model.logits(text)[200:])
