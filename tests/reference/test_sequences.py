@@ -24,11 +24,11 @@ def shift_context(sequence, memory):
 
 
 def group_positions(sequence, memory):
-    sequence.divide(4, 0, 160)
-    sequence.shift(-120, 160)
-    for position in range(160):  # Its `seq_div` turns keys forwards as it moves their positions back.
-        c.llama_memory_seq_add(memory, 0, position, position + 1, position // 4 - position)
-    c.llama_memory_seq_add(memory, 0, 160, -1, -120)
+    sequence.divide(32, 0, 192)
+    sequence.shift(-186, 192)
+    for position in range(192):  # Its `seq_div` turns keys forwards as it moves their positions back.
+        c.llama_memory_seq_add(memory, 0, position, position + 1, position // 32 - position)
+    c.llama_memory_seq_add(memory, 0, 192, -1, -186)
 
 
 @pytest.mark.parametrize(("cache_type", "most"), [("f16", 1e-4), ("q8_0", 1e-2)])

@@ -18,4 +18,4 @@ for package in archives/*.deb; do dpkg -x "$package" "$root"; done
 # This installs Puna too, but the tests put the sources ahead of that copy.
 python3 -m pip install --quiet --upgrade --no-compile --target "$root/packages" --only-binary :all: \
     --python-version "$(readlink "$root/usr/bin/python3" | tr -d a-z)" \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 "$root/.."
+    --platform=manylinux{_2_31,_2_28,2014}_aarch64 "$root/.."
