@@ -133,11 +133,7 @@ FAULTS = [
     ('root ::= "a"' + "?" * 50_000, "nested more than 200"),
     ("root ::= 0\n" + "".join(f"{n} ::= {n + 1} {n + 1}\n" for n in range(60)) + '60 ::= "b"', "too long"),
     ("root ::= " + '"a"? ' * 11_000, "rule 'root': too long"),
-    (
-        f'root ::= {" | ".join(map(str, range(3000)))} | 2999 root\n0 ::= "a"\n'
-        + "".join(f'{n} ::= "(" {n} ")" | "x" {n - 1}\n' for n in range(1, 3000)),
-        "a chain of more than 5,000",
-    ),
+    ("root ::= 0\n" + "".join(f'{n} ::= "a" {n + 1}\n' for n in range(5100)) + '5100 ::= "b"', "chain of"),
 ]
 
 

@@ -4,8 +4,8 @@ It also accepts more, which can only make terminals seem less safe than they are
 its callers, a large count is no bound, and a character is known only by its first byte.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from puna.grammar.gbnf.nodes import Characters, Choice, Node, Reference, Repeat, Rules, Sequence
 
@@ -30,17 +30,13 @@ class Budget:
             raise OutOfBudgetError
 
 
-class Step(NamedTuple):
-    first_bytes: frozenset[int]
-    target: int
-
-
 class Automaton:
     def __init__(self, rules: Rules, is_terminal: Callable[[Node], bool], budget: Budget) -> None:
         self._is_terminal, self._budget = is_terminal, budget
         self._jumps: list[list[int]] = []
-        self.steps: dict[int, Step] = {}
-        # The terminal of each step's target.
+        # A state in here takes a character or a token, and leads to the next state.
+        self._takes: dict[int, Node] = {}
+        # The terminal of each such next state.
         self.owners: dict[int, Node] = {}
         self.start = self._state()
         self.terminal_ends = {self.start}
@@ -52,6 +48,19 @@ class Automaton:
         for name in self._called:
             entry, exit = self._rules[name]
             self._jumps[self._add(rules[name], entry, None)].append(exit)
+        leaves = set(self._takes.values())
+        budget.spend(32 * len(leaves))
+        self._bytes = _telling_bytes(leaves)
+
+    def step(self, states: Iterable[int]) -> dict[int, frozenset[int]]:
+        """The states to which each byte leads from these."""
+        targets = defaultdict(list)
+        for state in self._takes.keys() & states:
+            taken = self._bytes[self._takes[state]]
+            self._budget.spend(1 + len(taken) // 8)
+            for byte in taken:
+                targets[byte].append(state + 1)
+        return {byte: frozenset(each) for byte, each in targets.items()}
 
     def reach(self, states: Iterable[int], *, leave_terminals: bool) -> set[int]:
         """These states, and those that follow without a character."""
@@ -97,7 +106,7 @@ class Automaton:
         if isinstance(node, Repeat):
             return self._add_repeat(node, state, terminal)
         source, target = self._state(state), self._state()
-        self.steps[source] = Step(_first_bytes(node) if isinstance(node, Characters) else _A_TOKEN, target)
+        self._takes[source] = node
         self.owners[target] = terminal or node
         return target
 
@@ -113,6 +122,16 @@ class Automaton:
         return self._state(end if node.least else again)
 
 
-def _first_bytes(node: Characters) -> frozenset[int]:
-    ends = [(chr(first).encode()[0], chr(last).encode()[0]) for first, last in node.spans]
+def _telling_bytes(leaves: set[Node]) -> dict[Node, frozenset[int]]:
+    """Each one's first bytes, where a single byte stands for all that no leaf tells apart."""
+    first_bytes = {leaf: _first_bytes(leaf) for leaf in leaves}
+    distinct = set(first_bytes.values())
+    telling = frozenset({tuple(byte in each for each in distinct): byte for byte in range(256)}.values())
+    return {leaf: each & telling for leaf, each in first_bytes.items()}
+
+
+def _first_bytes(leaf: Node) -> frozenset[int]:
+    if not isinstance(leaf, Characters):
+        return _A_TOKEN
+    ends = [(chr(first).encode()[0], chr(last).encode()[0]) for first, last in leaf.spans]
     return frozenset(byte for first, last in ends for byte in range(first, last + 1))

@@ -5,14 +5,14 @@ can take. So it loses a parse wherever one terminal may end before a byte with w
 Splitting the one that goes on cures that, at worst into single characters, which never go on.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 
 from puna.grammar.gbnf.automaton import Automaton, Budget, OutOfBudgetError
 from puna.grammar.gbnf.nodes import Characters, Node, Rules
 
-_STEPS = 1_000_000
+# About a second's work.
+_STEPS = 1_500_000
 
 
 def choose_terminals(rules: Rules) -> Callable[[Node], bool]:
@@ -26,35 +26,26 @@ def choose_terminals(rules: Rules) -> Callable[[Node], bool]:
         return is_terminal
     budget = Budget(_STEPS)
     try:
-        while greedy := _too_greedy(Automaton(rules, is_terminal, budget), budget):
+        while greedy := _too_greedy(Automaton(rules, is_terminal, budget)):
             split |= greedy
     except OutOfBudgetError:
         return lambda node: isinstance(node, Characters)
     return is_terminal
 
 
-def _too_greedy(automaton: Automaton, budget: Budget) -> set[Node]:
+def _too_greedy(automaton: Automaton) -> set[Node]:
     """Follow every text at once, as sets of states, and note the terminals that go on where one may end."""
     greedy: set[Node] = set()
 
-    def by_byte(states: Iterable[int]) -> dict[int, frozenset[int]]:
-        targets = defaultdict(set)
-        for state in states:
-            if step := automaton.steps.get(state):
-                budget.spend(1 + len(step.first_bytes) // 8)
-                for byte in step.first_bytes:
-                    targets[byte].add(step.target)
-        return {byte: frozenset(each) for byte, each in targets.items()}
-
     @cache
     def after(ends: frozenset[int]) -> dict[int, frozenset[int]]:
-        return by_byte(automaton.reach(ends, leave_terminals=True))
+        return automaton.step(automaton.reach(ends, leave_terminals=True))
 
     pending = [frozenset([automaton.start])]
     seen = set(pending)
     while pending:
         inside = automaton.reach(pending.pop(), leave_terminals=False)
-        going_on = by_byte(inside)
+        going_on = automaton.step(inside)
         starting = after(frozenset(inside & automaton.terminal_ends))
         for byte in going_on.keys() & starting.keys():
             greedy.update(automaton.owners[state] for state in going_on[byte])
