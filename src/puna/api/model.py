@@ -105,9 +105,11 @@ class Model:
     def stats(self) -> Stats:
         return replace(self._stats)
 
-    def tokenize(self, text: str | bytes, *, add_bos: bool = True, special: bool = False) -> list[int]:
-        """`add_bos` adds BOS if the model uses one. `special` reads control tokens' names as those tokens."""
-        return self._prompts.tokenize(text, add_bos=add_bos, special=special)
+    def tokenize(
+        self, text: str | bytes, *, add_bos: bool = True, add_eos: bool = False, special: bool = False
+    ) -> list[int]:
+        """BOS and EOS are added only if the model uses them. `special` reads control tokens' names."""
+        return self._prompts.with_vocabulary().encode(text, add_bos=add_bos, add_eos=add_eos, special=special)
 
     def detokenize(self, tokens: Iterable[int], *, special: bool = False) -> str:
         """`special` writes control tokens out, which are otherwise dropped."""

@@ -72,18 +72,13 @@ class Prompts:
 
     def encode(self, prompt: object, *, add_bos: bool = True) -> list[int]:
         if isinstance(prompt, str | bytes):
-            return self.tokenize(prompt, add_bos=add_bos, special=True)
+            return self.with_vocabulary().encode(prompt, add_bos=add_bos, special=True)
         if isinstance(prompt, Infill):
             return infill_prompt(
                 self.with_vocabulary(), prompt.prefix, prompt.suffix,
                 suffix_first=prompt.spm_infill, files=prompt.files, filename=prompt.filename,
             )  # fmt: skip
         return self._checked(prompt)
-
-    def tokenize(self, text: str | bytes, *, add_bos: bool, special: bool) -> list[int]:
-        if not isinstance(text, str | bytes):
-            raise InputError(f"only text can be tokenized, not {reprlib.repr(text)}")
-        return self.with_vocabulary().encode(text, add_bos=add_bos, special=special)
 
     def detokenize(self, tokens: Iterable[int], *, special: bool) -> str:
         return self.with_vocabulary().decode(self._checked(tokens), special=special)
