@@ -155,3 +155,14 @@ def test_a_bad_schema_is_named(word, schema, cause):
 def test_what_a_syntax_cannot_enforce_is_refused(word):
     with pytest.raises(InputError, match=r"the schema of the tool 'f': minProperties is not supported"):
         forced(word, {"type": "object", "minProperties": 1})
+
+
+@raw_syntaxes
+def test_references_that_never_end_or_multiply_are_refused(word):
+    def to(number):
+        return {"$ref": f"#/$defs/d{number}"}
+
+    doubling = {f"d{number}": {"anyOf": [to(number + 1)] * 2} for number in range(40)} | {"d40": SMALL}
+    for definitions in (doubling, {"d0": {"anyOf": [SMALL, to(0)]}}):
+        with pytest.raises(InputError, match="the schema of the tool 'f'"):
+            forced(word, around(to(0)) | {"$defs": definitions})

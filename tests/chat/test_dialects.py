@@ -8,7 +8,8 @@ import pytest
 
 from puna.chat import Reply, ToolCall
 from tests.chat.samples import PUBLISHED, user
-from tests.chat.turns import TOOLS, cuts, name_of, named, read, speaker
+from tests.chat.turns import TOOLS, Speaker, cuts, name_of, named, read, speaker
+from tests.tokenizers.samples import data_path, sentencepiece_keys
 
 AWKWARD = 'Zürich "old" \\ {town}: [a, b]\n <b> 😀 '
 ARGUMENTS = {"city": AWKWARD, "days": [0, -1], "exact": True, "near": {"lat": 1.5, "tag": ""}, "zip": "007"}
@@ -189,3 +190,11 @@ def test_ids_follow_from_the_seed_and_differ_between_calls_and_turns():
 
     assert ids(user(), 1) == ids(user(), 1)
     assert len({*ids(user(), 1), *ids(user(), 2), *ids(user() * 3, 1)}) == 6
+
+
+@pytest.mark.parametrize("word", ["Nemo", "Phi"])
+def test_a_sentencepiece_model_calls_tools(word):
+    source = data_path(f"templates/{name_of(word)}").read_text(encoding="utf-8")
+    model = Speaker(source, vocabulary=sentencepiece_keys)
+    reply = model.babble(model.turn(tools=TOOLS, tool_choice=named("weather_now")), random.Random(6))
+    assert essence(reply) == ("", "", [("weather_now", {})])

@@ -173,6 +173,7 @@ def calling(calls):
         ),
         (user(), {"continue_final_message": True}, "needs an assistant's message at the end"),
         (user(), {"chat_template_kwargs": {"mood": print}}, r"chat_template_kwargs\['mood'\] must hold only"),
+        (user(), {"tools": [tool("f", default=json.loads("[" * 70 + "]" * 70))]}, r"tools\[0\] is nested"),
         (calling("f"), {}, r"messages\[1\].tool_calls must be a list"),
         (calling([{"function": {}}]), {}, r"messages\[1\].tool_calls\[0\] must be like"),
         (

@@ -48,10 +48,10 @@ def name_of(word):
 class Speaker:
     """Stands in for a model. With `spelled`, its vocabulary has no control token for any marker."""
 
-    def __init__(self, source, spelled=False, **keys):
+    def __init__(self, source, spelled=False, vocabulary=byte_level_keys, **keys):
         markers = [] if spelled else [*re.findall(LIKE_A_CONTROL_TOKEN, source), *TAGS]
         self.control = list(dict.fromkeys([*CONTROL, *markers]))
-        self.tokenizer = load(byte_level_keys(self.control))
+        self.tokenizer = load(vocabulary(self.control))
         self.chat = Chat(Metadata({"tokenizer.chat_template": source, **keys}), self.tokenizer)
         self.masks = Masks(self.tokenizer)
 

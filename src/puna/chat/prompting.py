@@ -37,6 +37,7 @@ class Prompter:
         self, conversation: Messages, tools: Tools, variables: Mapping[str, Any], *, continuing: bool
     ) -> tuple[Marked, Start]:
         messages = [_tidied(message) for message in checked_messages(conversation)]
+        tools = [checked_value(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
         if continuing and (messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
             raise InputError("continue_final_message needs an assistant's message at the end, with no calls")
         if tools or any("tool_calls" in message or message["role"] == "tool" for message in messages):

@@ -1,10 +1,8 @@
 """For a template that knows no tools: Hermes's tags, which most models have met in their training."""
 
-from puna.chat.dialects.dialect import Dialect
+from dataclasses import replace
 
-GENERIC = Dialect(
-    triggers=("<tool_call>",),
-    heads=('\n{"name": "$name", "arguments": ',),
-    tails=("}\n</tool_call>",),
-    separator="\n<tool_call>",
-)
+from puna.chat.dialects.hermes import HERMES
+
+# A copy, so that `is` tells a model that has only been told of this form from one that was trained on it.
+GENERIC = replace(HERMES)
