@@ -12,7 +12,7 @@ from puna.grammar import Masks, grammar_of
 from puna.options.constraints import ConstraintOptions
 from puna.tokenizers import load_tokenizer
 
-PAIRS, LONGEST_REPLY = 15, 192
+PAIRS, LONGEST_REPLY = 25, 128
 
 
 def record(**properties):

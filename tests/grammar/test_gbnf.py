@@ -96,6 +96,12 @@ def test_wide_classes_stay_inside_terminals(name):
     assert not re.search(r"^r\d+: .*(10ffff|9fff)", lark, re.M)
 
 
+@pytest.mark.parametrize("loop", ['([^()] | "(" root ")")*', '([^()]+ | "(" root ")")+'])
+def test_text_between_recursions_is_a_terminal(loop):
+    assert not re.search(r"^r\d+: .*10ffff", to_lark(f"root ::= {loop}"), re.M)
+    assert accepts("ab(c(d)(e)f)g", grammar=f"root ::= {loop}")
+
+
 @pytest.mark.parametrize(
     "gbnf",
     [

@@ -49,6 +49,13 @@ def test_a_token_outside_the_mask_is_an_error(token, message):
         start(regex="a").accept(token)
 
 
+def test_a_giant_token_is_left_out():
+    keys = byte_level_keys()
+    keys["tokenizer.ggml.tokens"].append("a" * 5000)
+    keys["tokenizer.ggml.token_type"].append(1)
+    assert allowed(Masks(load(keys)).start(Grammar("start: /a*/"))) == allowed(start(regex="a*"))
+
+
 def test_a_dead_end_is_an_error():
     constraint = start(grammar='root ::= "a" x\nx ::= x')
     with pytest.raises(PunaError, match="dead end"):
@@ -89,6 +96,11 @@ def test_a_token_is_read_both_as_text_and_under_a_negated_rule():
 def test_a_bad_token_rule(rule, message):
     with pytest.raises(InputError, match=message):
         start(grammar=f'root ::= "a" {rule}')
+
+
+def test_too_many_token_rules():
+    with pytest.raises(InputError, match="too many token ids"):
+        start(grammar="root ::= " + " ".join(f"!<[{10 + n % 200}]>" for n in range(6000)))
 
 
 def test_grammars_compose():

@@ -10,6 +10,11 @@ from puna.tokenizers import Tokenizer
 # operation on an integer costs far less than one on an array.
 Bits = int
 
+# llguidance's mark for what is not text. No UTF-8 has this byte.
+_NOT_TEXT = 0xFF
+# llguidance panics on a token of over 1,024 bytes.
+_LONGEST_PIECE = 1000
+
 
 class Alphabet:
     """The vocabulary, with the `named` tokens kept from matching as text, and then some stand-ins.
@@ -23,9 +28,9 @@ class Alphabet:
 
         self._size, self.other = tokenizer.size, other_token(tokenizer)
         texts = tokenizer.pieces()
-        # No UTF-8 has the byte FF, with which llguidance marks what is not text.
         pieces = [
-            b"" if 0xFF in text or tokenizer.is_control(token) else text for token, text in enumerate(texts)
+            b"" if tokenizer.is_control(token) or _NOT_TEXT in text or len(text) > _LONGEST_PIECE else text
+            for token, text in enumerate(texts)
         ]
         for token in named:
             pieces[token] = _not_text(token)
@@ -57,7 +62,7 @@ def holds(bits: Bits, token: int) -> bool:
 
 
 def _not_text(token: int) -> bytes:
-    return b"\xff<%d>" % token
+    return b"%c<%d>" % (_NOT_TEXT, token)
 
 
 class _Pieces:

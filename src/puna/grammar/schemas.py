@@ -14,7 +14,7 @@ DEEPEST_SCHEMA = 100
 # How deep following every `$ref`, one within another, could lead.
 DEEPEST_REFERENCES = 20_000
 # Between two JSON tokens: a space, or a new line and its indent. A model cannot get stuck in that.
-_LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n[\x20\t]{0,40}"}}
+_LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n(\x20{0,40}|\t{0,10})"}}
 
 _NAMED = ("$defs", "definitions", "properties", "patternProperties")
 _UNNAMED = ("items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf")

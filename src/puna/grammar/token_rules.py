@@ -9,7 +9,8 @@ from puna.grammar.alphabet import other_token
 from puna.tokenizers import Tokenizer
 
 TOKEN_IDS = r"<\[[0-9]{1,10}(?:-[0-9]{1,10})?(?:,[0-9]{1,10}(?:-[0-9]{1,10})?)*\]>"
-MOST_TOKEN_RULES = 1000
+# Each use of a range may come to list every other.
+MOST_RANGE_PAIRS = 1_000_000
 # Strings, regexes and comments are matched only to be skipped.
 _LARK = re.compile(r'"(?:[^"\\]|\\.)*+"|(?:#|//).*|/(?:[^/\\]|\\.)++/|(?P<rule>!?<[^>]*>)')
 
@@ -20,12 +21,10 @@ def resolve_token_rules(lark: str, tokenizer: Tokenizer) -> tuple[str, frozenset
     Of several token ranges that fit, llguidance follows only the first. So each rule becomes a choice
     among ranges that do not overlap.
     """
-    rules = {found["rule"] for found in _LARK.finditer(lark) if found["rule"]}
-    if not rules:
-        return lark, frozenset()
-    if len(rules) > MOST_TOKEN_RULES:
-        raise InputError(f"grammar has {len(rules):,} token rules, and the limit is {MOST_TOKEN_RULES:,}")
-    spans = {rule: _spans(rule, tokenizer) for rule in sorted(rules)}
+    uses = [found["rule"] for found in _LARK.finditer(lark) if found["rule"]]
+    spans = {rule: _spans(rule, tokenizer) for rule in dict.fromkeys(uses)}
+    if sum(len(spans[rule]) for rule in uses) * len(set().union(*spans.values())) > MOST_RANGE_PAIRS:
+        raise InputError("grammar has too many token ids and ranges")
     cuts = sorted({edge for own in spans.values() for span in own for edge in (span.start, span.stop)})
     between = [range(start, stop) for start, stop in pairwise(cuts)]
     parts = {
@@ -53,7 +52,9 @@ def _spans(rule: str, tokenizer: Tokenizer) -> list[range]:
         ends = [each.split("-") for each in name[2:-2].split(",")]
         spans = [range(int(each[0]), min(int(each[-1]) + 1, tokenizer.size)) for each in ends]
         if not all(spans):
-            raise InputError(f"grammar has {rule}, but token ids go up from 0 to {tokenizer.size - 1}")
+            raise InputError(
+                f"grammar has {rule}, but token ids and ranges must rise from 0 to {tokenizer.size - 1}"
+            )
     elif (token := tokenizer.token_id(name)) is not None:
         spans = [range(token, token + 1)]
     else:

@@ -82,14 +82,6 @@ class Automaton:
 
     def _add(self, node: Node, state: int, terminal: Node | None) -> int:
         """Lay the node out after `state`, as part of `terminal` if in one, and give the state at its end."""
-        if (
-            terminal is None
-            and not isinstance(node, Reference)
-            and (self._is_terminal(node) or not node.parts)
-        ):
-            end = self._state(self._add(node, state, node))
-            self.terminal_ends.add(end)
-            return end
         if isinstance(node, Reference):
             if node.name not in self._rules:
                 self._rules[node.name] = self._state(), self._state()
@@ -97,6 +89,10 @@ class Automaton:
             entry, exit = self._rules[node.name]
             self._jumps[state].append(entry)
             return self._state(exit)
+        if terminal is None and (self._is_terminal(node) or not node.parts):
+            end = self._state(self._add(node, state, node))
+            self.terminal_ends.add(end)
+            return end
         if isinstance(node, Sequence):
             for part in node.parts:
                 state = self._add(part, state, terminal)

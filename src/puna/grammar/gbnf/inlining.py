@@ -36,7 +36,7 @@ def inline_rules(written: Rules) -> Rules:
             return node
         parts = list(map(inline, node.parts))
         if isinstance(node, Repeat):
-            return repeat(parts[0], node.least, node.most)
+            return _loop(parts[0], node.least, node.most)
         return sequence(parts) if isinstance(node, Sequence) else choice(parts)
 
     for name in _callees_first(written):
@@ -66,6 +66,20 @@ def _callees(node: Node) -> Iterator[str]:
             yield from _callees(part)
 
 
+def _loop(body: Node, least: int, most: int | None) -> Node:
+    """`(a | b)*` is `a* (b a*)*`, in which a run of a regular `a` can be one terminal."""
+    regular = [part for part in body.parts if part.is_regular]
+    is_mixed = isinstance(body, Choice) and regular and not body.is_regular
+    if not is_mixed or least > 1 or most is not None or body.depth > _DEEPEST_INLINED:
+        return repeat(body, least, most)
+    run, others = (
+        repeat(choice(regular), 0, None),
+        choice([part for part in body.parts if not part.is_regular]),
+    )
+    mixed = sequence([run, repeat(sequence([others, run]), least, None)])
+    return choice([repeat(choice(regular), 1, None), mixed]) if least else mixed
+
+
 def _without_tail_calls(body: Node, name: str) -> Node:
     """`a ::= x a | y` is `x* y`. GBNF often loops so, and an Earley parser slows with each such turn."""
 
@@ -90,4 +104,4 @@ def _without_tail_calls(body: Node, name: str) -> Node:
         return (loops, exits) if loops else ([], [node])
 
     loops, exits = divide(body)
-    return sequence([repeat(choice(loops), 0, None), choice(exits)]) if loops and exits else body
+    return sequence([_loop(choice(loops), 0, None), choice(exits)]) if loops and exits else body

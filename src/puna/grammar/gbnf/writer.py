@@ -40,7 +40,9 @@ def write_lark(rules: Rules, is_terminal: Callable[[Node], bool]) -> str:
             continue
         if depth > _LONGEST_CHAIN:
             raise InputError(f"grammar has a chain of more than {_LONGEST_CHAIN:,} rules and groups")
-        parts = [line_of(part, in_terminal) for part in node.parts or [node] * isinstance(node, Reference)]
+        # A rule may be only another's name.
+        inside = [node] if isinstance(node, Reference) else node.parts
+        parts = [line_of(part, in_terminal) for part in inside]
         written[line] = f"{mention(line)}: {_body(line, [mention(part) for part in parts])}"
         pending += [(part, depth + 1) for part in reversed(parts)]
     return "\n".join([f"start: {mention(start)}", *written.values()])
