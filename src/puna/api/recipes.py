@@ -30,7 +30,9 @@ def prepare(
         sampler=sampler,
         end_tokens=tokenizer.end_tokens if tokenizer else frozenset(),
         text=prompts.text_stream(turn, options, opens_text=opens_text),
-        constraint=prompts.masks.start(turn.grammar) if turn.grammar else None,
+        constraint=prompts.masks.start(turn.grammar, strip_leading_space=opens_text)
+        if turn.grammar
+        else None,
         drafters=_drafters(options, prompts.vocabulary_size, draft),
         window=_window(options, length, tokenizer is not None and turn.tokens[0] == tokenizer.bos, context),
     )

@@ -70,7 +70,11 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def exp(x: Value) -> Value:
     """Within 3e-7 of the truth. `x` is first held within -87 to 88, so the result is a normal float."""
-    x = minimum(maximum(x, -87.0), 88.0)
+    return exp_in_range(minimum(maximum(x, -87.0), 88.0))
+
+
+def exp_in_range(x: Value) -> Value:
+    """Meaningless for an `x` that `exp` would have to hold back."""
     shifted = fma(x, 1 / math.log(2), ROUNDER)
     doublings = shifted - ROUNDER
     # In two parts, the first so short that its product is exact.

@@ -11,7 +11,7 @@ from functools import cache
 
 from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS
-from puna.jit.arithmetic import exp, fma, fold, lanes_below, maximum, minimum
+from puna.jit.arithmetic import exp_in_range, fma, fold, lanes_below, maximum, minimum
 from puna.jit.control import loop, tiles, vectors, when
 from puna.jit.pointers import Bytes, Floats, Ints, Longs, Pointer
 from puna.jit.trace import target
@@ -27,7 +27,7 @@ NEGLIGIBLE = -50.0  # Weights below exp of this count as zero, which keeps slow 
 
 
 def _weight(score: Value) -> Value:
-    return where(score < NEGLIGIBLE, 0, exp(score))
+    return where(score < NEGLIGIBLE, 0, exp_in_range(score))
 
 
 class Rows:
@@ -83,8 +83,7 @@ class Rows:
             places = [start % PAGE_TOKENS + n * LANES for n in range(width)]
             sums = [[Variable(zeros()) for _ in range(width)] for _ in range(size)]
             for column, stored in self.layout.keys.decode_columns(keys, self.op.key_size, places):
-                if size <= self.group:  # With so few rows, memory is what limits the speed.
-                    prefetch_share(values, self.layout.value_page_bytes, column, self.op.key_size)
+                prefetch_share(values, self.layout.value_page_bytes, column, self.op.key_size)
                 _add_products(sums, stored, [(queries + column)[r * state_floats] for r in range(size)])
             for r, row_sums in enumerate(sums):
                 for n, total in enumerate(row_sums):
@@ -122,7 +121,7 @@ class Rows:
         for part in loop(columns // stretch):
             for start in range(0, stretch, width * LANES):
                 sums = [[Variable(zeros()) for _ in range(width)] for _ in range(size)]
-                for slot, row in self._value_rows(span, slots, prefetches=size <= self.group and start == 0):
+                for slot, row in self._value_rows(span, slots, prefetches=start == 0):
                     blocks = row + part * kind.row_bytes(stretch)
                     stored = [kind.decode_row(blocks, start + n * LANES) for n in range(width)]
                     _add_products(sums, stored, [(self.scores + slot)[r * SPAN] for r in range(size)])
