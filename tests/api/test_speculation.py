@@ -1,9 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 import puna
 from puna.engine.drafting import Lookup
+from tests.tensors import stored
 from tests.tiny_models import tiny_model, write_gguf, write_tiny_model
 
 CASES = [
@@ -36,6 +38,39 @@ def test_a_useless_draft_model_is_seldom_asked(path, tmp_path):
     with puna.Model(path, draft_model=write_tiny_model(tmp_path / "other.gguf", seed=9)) as model:
         usage = model.generate("the", seed=0, max_tokens=300, lookup=False, draft_p_min=0, draft_max=1).usage
     assert 0 < usage.drafted_tokens < 30
+
+
+def test_a_draft_model_that_is_never_sure_is_seldom_run(path):
+    with puna.Model(path, draft_model=path) as model:
+        model.generate("the", seed=0, max_tokens=300, lookup=False, draft_p_min=1)
+        assert 0 < model._draft.engine._stats.steps < 60
+
+
+@pytest.mark.parametrize("padding", [-2, 2])
+def test_a_draft_model_may_have_a_shorter_context_and_other_padding(path, tmp_path, padding):
+    metadata, tensors = tiny_model(context=40)
+    size = len(metadata["tokenizer.ggml.tokens"]) + padding
+    metadata["tokenizer.ggml.tokens"] = [*metadata["tokenizer.ggml.tokens"], "pad0", "pad1"][:size]
+    for name in ("token_embd.weight", "output.weight"):
+        rows = tensors[name].to_floats()
+        tensors[name] = stored(np.concatenate([rows, 3 * rows[-2:]])[:size])
+    draft = write_gguf(tmp_path / "draft.gguf", metadata, tensors)
+    with puna.Model(path, context=90, draft_model=draft) as model:
+        for prompt in ([9] * 5, [9] * 39, [9] * 89, [size - padding - 1]):
+            plain = model.generate(prompt, temperature=0, draft_max=0)
+            assert model.generate(prompt, temperature=0, draft_p_min=0).tokens == plain.tokens
+        assert model.stats.accepted_tokens > 0
+
+
+def test_a_stop_string_among_right_guesses_ends_the_reply_there(path):
+    with puna.Model(path, draft_model=path) as model:
+        options, sequence = {"temperature": 0, "max_tokens": 60}, model.sequence()
+        options["stop"] = model.generate("the", **options).text[5:9]
+        plain = model.generate("the", draft_max=0, **options)
+        fast = model.generate("the", draft_p_min=0, sequence=sequence, **options)
+        assert (fast.text, fast.tokens, fast.finish_reason) == (plain.text, plain.tokens, "stop")
+        assert sequence.tokens == model.tokenize("the") + plain.tokens
+        assert fast.usage.drafted_tokens > fast.usage.accepted_tokens > 0
 
 
 def test_a_draft_model_needs_the_same_vocabulary(path, tmp_path):

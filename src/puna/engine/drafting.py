@@ -8,7 +8,7 @@ from typing import Protocol
 from puna.engine.engine import Engine
 from puna.engine.request import Request
 from puna.jit.isa import InstructionSet
-from puna.memory.history import History, common_length
+from puna.memory.history import History
 from puna.sampling.logits import Logits, logprobs
 
 # How often the next token is taken to follow as it did before, by how many tokens have done so.
@@ -17,6 +17,7 @@ MATCH_LENGTHS = list(FIRST_ODDS)
 FIRST_WEIGHT, MOST_WEIGHT = 4, 24  # The odds so far count as so many predictions.
 WORTHWHILE = 0.4  # A guess costs up to this share of a step, and saves one step if it is right.
 LONGEST_PAUSE = 32
+DOUBTS_IN_A_FAILURE = 4  # A good draft model is often unsure, and that wastes less than a wrong guess.
 
 
 class Drafter(Protocol):
@@ -70,7 +71,7 @@ def _level(matched: int) -> int:
 
 
 class DraftModel:
-    """Asks a smaller model, for as long as that is sure enough. Each failure doubles a pause."""
+    """Asks a smaller model, for as long as that is sure enough. Failures in a row double a pause."""
 
     def __init__(
         self, engine: Engine, isa: InstructionSet, context: int, vocabulary: int, least: float
@@ -80,20 +81,25 @@ class DraftModel:
         self._history = History(kept=True)
         weakref.finalize(self, setattr, self._history, "kept", False)
         self._guesses: list[int] = []
-        self._asked_at = self._resume_at = self._pause = 0
+        self._asked_at = self._resume_at = self._pause = self._doubts = 0
 
     def guess(self, tokens: list[int], most: int) -> list[int]:
         if self._guesses:
-            right = common_length(self._guesses, tokens[self._asked_at :])
-            self._pause = 0 if right else min(2 * self._pause + 1, LONGEST_PAUSE)
-            self._guesses, self._resume_at = [], len(tokens) + self._pause
+            self._judge(len(tokens), right=tokens[self._asked_at : self._asked_at + 1] == self._guesses[:1])
         most = min(most, self._context - len(tokens))
         if most > 0 and len(tokens) >= self._resume_at and max(tokens) < self._vocabulary:
             self._engine.run(draft := _Draft(tokens.copy(), self._history, most, self._least, self._isa))
             self._asked_at = len(tokens)
             # Either model may pad its vocabulary further than the other.
             self._guesses = [token for token in draft.tokens[len(tokens) :] if token < self._vocabulary]
+            self._doubts = 0 if self._guesses else self._doubts + 1
+            if self._doubts >= DOUBTS_IN_A_FAILURE:
+                self._judge(len(tokens) + 1, right=False)
         return self._guesses
+
+    def _judge(self, length: int, right: bool) -> None:
+        self._pause = 0 if right else min(2 * self._pause + 1, LONGEST_PAUSE)
+        self._guesses, self._resume_at, self._doubts = [], length + self._pause, 0
 
 
 class _Draft(Request):
