@@ -50,9 +50,10 @@ class Request:
         """Make the history hold the prompt. It is called until the request has started."""
         if self._window is not None and self._stop == sys.maxsize:
             # Not from what is stored, which depends on evictions.
-            self._stop = self._window.next_stop(
-                min(common_length(self.history.tokens, self.tokens), self.wanted)
-            )
+            common = common_length(self.history.tokens, self.tokens)
+            usable = self._window.usable(self.history.positions(0, common))
+            cache.follow(self.history, self.tokens[:usable], self.wanted)
+            self._stop = self._window.next_stop(min(usable, self.wanted))
         cache.follow(self.history, self.tokens, self.wanted)
 
     def catch_up(self) -> None:
