@@ -1,7 +1,14 @@
+import gc
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import puna
+from puna.engine.scheduler import Scheduler
 from puna.formats.reader import read_gguf
 from puna.graph.batch import Chunk
 from puna.graph.interpreter import Interpreter
@@ -137,3 +144,58 @@ def test_misuse_is_refused_and_changes_nothing(model, misuse, message):
     with pytest.raises(puna.InputError, match=message):
         misuse(model, sequence)
     assert (sequence.tokens, sequence.positions) == (TOKENS, list(range(100)))
+
+
+@pytest.mark.parametrize("use", ["copy", "to_bytes", "clear"])
+def test_dropping_a_sequence_and_its_model_needs_no_garbage_collection(path, use):
+    gc.disable()
+    try:
+        sequence = filled(model := puna.Model(path))
+        getattr(sequence, use)()
+        assert model.cache.shared == 0
+        getattr(sequence, use)()
+        dropped = [weakref.ref(each) for each in (sequence, model)]
+        del sequence, model
+        assert [each() for each in dropped] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_sequence_has_the_whole_reply_that_another_thread_finished(model, monkeypatch):
+    record, drawn, sequence = Scheduler.record, threading.Event(), model.sequence()
+
+    def late(scheduler, request, computed):
+        if request.prompt_length == len(TOKENS):
+            drawn.set()
+            time.sleep(0.1)
+        record(scheduler, request, computed)
+
+    monkeypatch.setattr(Scheduler, "record", late)
+    stream = model.stream(TOKENS, sequence=sequence, max_tokens=1)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(model.score, [7])
+        assert drawn.wait(60)
+        assert TOKENS + stream.result().tokens == sequence.tokens
+
+
+@pytest.mark.parametrize("earlier", ["plain", "longer", "up to a window's end"])
+def test_self_extend_replies_alike_whatever_the_sequence_held(model, earlier):
+    options, sequence = {"grp_attn_n": 4, "grp_attn_w": 40, "logprobs": 0, **PLAIN}, model.sequence()
+    if earlier == "plain":
+        sequence.extend(TOKENS)
+    elif earlier == "longer":
+        model.generate(TOKENS, sequence=sequence, max_tokens=30, **options)
+    else:
+        model.generate(TOKENS[:80], sequence=sequence, max_tokens=1, **options)
+    prompt = [*sequence.tokens[:100], 7]
+    reply = model.generate(prompt, sequence=sequence, max_tokens=5, **options)
+    assert reply.logprobs == model.generate(prompt, max_tokens=5, **options).logprobs
+    assert reply.usage.cached_tokens >= (40 if earlier == "plain" else 80)
+
+
+def test_a_closed_model_says_so_each_time(model):
+    sequence = filled(model)
+    model.close()
+    for _ in range(2):
+        with pytest.raises(puna.InputError, match="closed"):
+            sequence.remove(3)

@@ -1,4 +1,5 @@
 import hashlib
+import os
 import random
 from pathlib import Path
 
@@ -100,3 +101,27 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="full"):
         saved(model).save(tmp_path / "state")
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_state_at_the_last_position_loads_after_growing(model):
+    (sequence := model.sequence()).extend([7])
+    sequence.shift(2**30)
+    sequence.extend([8])
+    sequence.load(sequence.to_bytes())
+    assert sequence.positions == [2**30, 2**30 + 1]
+
+
+def test_saving_follows_a_link_and_keeps_a_private_file_private(model, tmp_path):
+    (tmp_path / "state").touch(0o600)
+    (tmp_path / "link").symlink_to("state")
+    (sequence := saved(model)).save(tmp_path / "link")
+    assert (tmp_path / "state").read_bytes() == sequence.to_bytes()
+    assert (tmp_path / "state").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_place_that_cannot_hold_a_state_is_named(model, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "pipe", tmp_path / "absent" / "state", "", 3):
+        with pytest.raises(puna.InputError, match=f"{path}'?[,:]|not 3"):
+            model.sequence().save(path)
+    assert [each.is_fifo() for each in tmp_path.iterdir()] == [True]

@@ -172,7 +172,7 @@ class Model:
         return sequence
 
     def close(self) -> None:
-        """Free the model's memory and threads now. Dropping the model and its streams does so too."""
+        """Free the model's memory and threads now. So does dropping it, its streams and its sequences."""
         runtimes, self._why_idle = [self._runtime, self._draft], "the model is closed"
         self._runtime = self._draft = None
         for runtime in filter(None, runtimes):

@@ -1,8 +1,10 @@
 """A run of tokens that a program keeps in the cache, and edits there."""
 
 import os
+import shutil
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +13,9 @@ from puna.engine.cache import Cache
 from puna.engine.errand import Errand
 from puna.engine.request import Request
 from puna.errors import InputError, StateError
-from puna.formats.state import HEADER, State, parse_state, state_size
+from puna.formats.state import HEADER, State, parse_state, place_for_state, state_size
 from puna.memory.history import History
+from puna.options import LONGEST_CONTEXT
 from puna.paths import written_whole
 
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ LAST_POSITION = 2**30
 class Sequence:
     """Tokens with their keys and values. `start` and `end` count tokens, as in a slice, and not positions."""
 
-    _user: Request | None  # The last request to run on it.
+    _user: Callable[[], Request | None]  # The last request to run on it, for as long as that lives.
 
     def __init__(self, model: "Model") -> None:
         self._model = model
@@ -32,16 +35,16 @@ class Sequence:
         self._adopt(History())
 
     def __len__(self) -> int:
-        return len(self._history.tokens)
+        return len(self._settled().tokens)
 
     @property
     def tokens(self) -> list[int]:
-        return self._history.tokens.copy()
+        return self._settled().tokens.copy()
 
     @property
     def positions(self) -> list[int]:
         """Where the model takes each token to be. A new token follows the last one."""
-        return self._history.positions(0, len(self))
+        return self._settled().positions(0, len(self))
 
     def extend(self, more: str | Iterable[int]) -> None:
         """Read more text or token ids. Text gets BOS only at the sequence's start."""
@@ -68,7 +71,7 @@ class Sequence:
     def copy(self) -> "Sequence":
         """A twin that shares this one's pages until either changes them."""
         twin = self._model.sequence()
-        self._run(lambda cache: cache.copy(self._history, twin._history))
+        self._run(partial(Cache.copy, history=self._history, twin=twin._history))
         return twin
 
     def keep(self) -> None:
@@ -86,8 +89,10 @@ class Sequence:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file is replaced whole or not at all."""
-        parts = self._state_parts()
-        with written_whole(Path(path)) as partial, partial.open("wb") as file:
+        target, parts = place_for_state(path), self._state_parts()
+        with written_whole(target) as unfinished, unfinished.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, unfinished)  # Its tokens may be private.
             file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
@@ -97,17 +102,18 @@ class Sequence:
         runtime, name = self._model._running(), "the state"
         if isinstance(source, str | os.PathLike):
             with Path(name := os.fspath(source)).open("rb") as file:
-                state_size(
-                    header := file.read(HEADER.size), runtime.origin, name
-                )  # Before reading gigabytes.
+                header = file.read(HEADER.size)
+                state_size(header, runtime.origin, name)  # Before reading gigabytes.
                 source = header + file.read()
         elif not isinstance(source, bytes | bytearray | memoryview):
             raise InputError(f"a sequence loads from bytes or a path, not {type(source).__name__}")
         state = parse_state(bytes(source), runtime.origin, name)
         if len(state.tokens) > runtime.context:
             raise StateError(f"{name} has {len(state.tokens)} tokens, but the context is {runtime.context}")
-        known = range(self._model._prompts.vocabulary_size)
-        if not (all(token in known for token in state.tokens) and _valid(state.positions)):
+        if not (
+            _within(state.tokens, runtime.vocabulary_size - 1)
+            and _within(state.positions, LAST_POSITION + LONGEST_CONTEXT)  # Tokens may follow a shift.
+        ):
             raise StateError(f"{name} is damaged: it has a token or a position that cannot be")
         # As if edited, so that what came from outside never serves another sequence's prefix.
         edited_from = 0 if state.tokens else None
@@ -122,19 +128,27 @@ class Sequence:
         )
 
     def _claim(self, request: Request) -> None:
-        if self._user is not None and not self._user.done:
+        if (user := self._user()) is not None and not user.done:
             raise InputError("the sequence is in use: finish or cancel its reply first")
-        self._user = request
+        self._user = weakref.ref(request)
+
+    def _settled(self) -> History:
+        """A reply may be done while another thread's step has yet to record its last tokens."""
+        if (user := self._user()) is not None and user.done and (runtime := self._model._runtime):
+            runtime.engine.outlast_step(user)
+        return self._history
 
     def _adopt(self, history: History) -> None:
         self._release()
         history.kept = True
         self._history, self._release = history, weakref.finalize(self, setattr, history, "kept", False)
-        self._user = None
+        self._user = lambda: None
 
     def _run(self, act: Callable[[Cache], object], tokens: list[int] | None = None) -> None:
+        """The engine holds `act` until its next step, so that must not refer to a sequence or the model."""
+        engine = self._model._running().engine
         self._claim(errand := Errand(self._history, self.tokens if tokens is None else tokens, act))
-        self._model._running().engine.run(errand)
+        engine.run(errand)
 
     def _span(self, start: int, end: int | None) -> range:
         return range(len(self))[_integer("start", start) : None if end is None else _integer("end", end)]
@@ -142,24 +156,19 @@ class Sequence:
     def _reposition(self, change: Callable[[int], int], start: int, end: int | None) -> None:
         span = self._span(start, end)
         positions = [change(old) if slot in span else old for slot, old in enumerate(self.positions)]
-        if not _valid(positions):
+        if not _within(positions, LAST_POSITION):
             raise InputError(
                 f"positions must stay from 0 to {LAST_POSITION}, not {min(positions)} to {max(positions)}"
             )
         self._edit(list(range(len(self))), positions)
 
     def _edit(self, slots: list[int], positions: list[int]) -> None:
-        history = self._history
-        self._run(lambda cache: cache.edit(history, slots, positions, later=[]))
+        self._run(partial(Cache.edit, history=self._history, slots=slots, positions=positions, later=[]))
 
     def _state_parts(self) -> list[bytes | memoryview]:
-        history, states = self._history, list[State]()
-
-        def read(cache: Cache) -> None:
-            states.append(State(self.tokens, self.positions, cache.records(history, range(history.stored))))
-
-        self._run(read)
-        return states[0].parts(self._model._running().origin)
+        history, tokens, positions, read = self._history, self.tokens, self.positions, []
+        self._run(lambda cache: read.append(cache.records(history, range(history.stored))), tokens)
+        return State(tokens, positions, read.pop()).parts(self._model._running().origin)
 
 
 def _integer(name: str, value: object) -> int:
@@ -168,5 +177,5 @@ def _integer(name: str, value: object) -> int:
     return int(value)
 
 
-def _valid(positions: list[int]) -> bool:
-    return all(0 <= position <= LAST_POSITION for position in positions)
+def _within(numbers: list[int], most: int) -> bool:
+    return all(0 <= number <= most for number in numbers)

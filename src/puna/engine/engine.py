@@ -69,6 +69,14 @@ class Engine:
         finally:
             request.done = True
 
+    def outlast_step(self, request: Request) -> None:
+        """Wait for any step of another thread that may still be working on a request that is done."""
+        steps = self._stats.steps
+        while self._stepper not in (None, threading.get_ident()) and self._stats.steps == steps:
+            if request not in self.scheduler.requests:
+                break
+            self._wait_for_step()
+
     def occupancy(self) -> tuple[list[int], int]:
         """How many sequences hold each page, and how many pages only remember a prefix."""
         with self._lock:

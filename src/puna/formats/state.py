@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import os
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from puna.errors import StateError
+from puna.errors import InputError, StateError
 from puna.formats.reader import GGUFFile
 
 MAGIC, VERSION = b"PUNA-SEQ", 1
@@ -83,3 +85,15 @@ def parse_state(data: bytes, origin: Origin, name: str) -> State:
     tokens, positions = np.frombuffer(data, "<i4", 2 * count, HEADER.size).reshape(2, count).tolist()
     records = np.frombuffer(data, np.uint8, count * origin.record_bytes, HEADER.size + 8 * count)
     return State(tokens, positions, records.reshape(count, origin.record_bytes))
+
+
+def place_for_state(path: str | os.PathLike[str]) -> Path:
+    """The file that saving replaces: never a link, a pipe or a device."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a sequence is saved to a path, not {path!r}")
+    target = Path(os.path.realpath(path))
+    if os.path.lexists(target) and not target.is_file():
+        raise InputError(f"a state cannot be saved as {os.fspath(path)!r}, which is not an ordinary file")
+    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise InputError(f"a state cannot be saved as {os.fspath(path)!r}: its folder is absent or read-only")
+    return target
