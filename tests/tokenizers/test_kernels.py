@@ -74,6 +74,13 @@ def test_rwkv_takes_the_longest_token():
         assert found == max(cuts(text, scores), key=lambda cut: list(map(len, cut)))
 
 
+@pytest.mark.parametrize("model", ["llama", "t5", "rwkv"])
+def test_a_token_so_long_that_a_search_would_take_quadratic_time(model):
+    tokenizer = load(prefixed(model=model, tokens=["a", "a" * 8192 + "b"]))
+    with pytest.raises(ModelFileError, match="token 1 has over 8,192 characters"):
+        tokenizer.encode("a" * 10_000)
+
+
 @lossless_schemes
 def test_threads_share_a_tokenizer(keys):
     rng = random.Random(1)

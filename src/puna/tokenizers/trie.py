@@ -20,6 +20,7 @@ PARENT, SYMBOL, TOKEN, NODE_SIZE = range(4)
 # The header. A walk that leaves the tree arrives at the node NOWHERE, which has no token and no edges.
 NOWHERE, ROOT, SLOT_MASK, FIRST_FREE, SLOTS = 0, 3, 6, 7, 8
 MOST_SYMBOLS = 2**26  # So that 32 bits can number the array's places.
+LONGEST_TOKEN = 2**13  # A search may walk this far from each place in a text, and cannot be interrupted.
 _SCATTER = 0x2545F4914F6CDD1D
 
 
@@ -28,6 +29,8 @@ class Trie:
         """Word `n` is the text of token `n`. Only the `included` tokens can be found."""
         if len(words.symbols) > MOST_SYMBOLS:
             raise ModelFileError(f"the vocabulary's tokens have over {MOST_SYMBOLS:,} characters in all")
+        if (too_long := np.diff(words.bounds) > LONGEST_TOKEN).any():
+            raise ModelFileError(f"token {too_long.argmax()} has over {LONGEST_TOKEN:,} characters")
         slots = 1 << (len(words.symbols) * 9 // 8).bit_length()
         # Tokens share their starts, so most of the room for nodes is never touched and costs nothing.
         self.array = np.zeros(SLOTS + slots + NODE_SIZE * len(words.symbols), np.int32)
