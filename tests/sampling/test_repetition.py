@@ -1,4 +1,5 @@
 import random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -81,3 +82,10 @@ def test_dry_against_a_plain_search_while_the_sequence_grows_and_is_cut():
 
 def test_dry_never_bans():
     assert list(candidates([1, -np.inf], [0] * 100_000, dry_penalty_last_n=-1, **DRY)) == [0]
+
+
+def test_the_rest_of_a_breaker_is_encoded_once_for_all_tokens_that_start_it():
+    tokens = [TOKENIZER.token_id(text) for text in ("e", "re", " re", " gre", " blue")]
+    with patch.object(TOKENIZER, "encode", wraps=TOKENIZER.encode) as encode:
+        candidates(np.ones(TOKENIZER.size), tokens, TOKENIZER, dry_sequence_breakers=["e12"], **DRY)
+    assert encode.call_count == 1

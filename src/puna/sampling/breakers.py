@@ -14,6 +14,11 @@ class Breakers(dict[int, int]):
     def __init__(self, texts: Sequence[str], tokenizer: Tokenizer | None) -> None:
         self._texts = [text.encode(errors="surrogatepass") for text in texts]
         self._tokenizer = tokenizer
+        self._rests: dict[bytes, list[bytes]] = {}  # For each start of a breaker, what may follow it.
+        for text in self._texts:
+            for length in range(1, len(text)):
+                self._rests.setdefault(text[:length], []).append(text[length:])
+        self._encoded: dict[bytes, list[int]] = {}
         # For each token in which a breaker starts, the tokens that would finish it, longest first.
         self._tails: dict[int, list[list[int]]] = {}
 
@@ -35,11 +40,10 @@ class Breakers(dict[int, int]):
         return len(tokens)
 
     def _tails_of(self, token: int, tokenizer: Tokenizer) -> list[list[int]]:
-        piece, tails = tokenizer.piece(token, special=True), list[list[int]]()
-        for text in self._texts:
-            if text in piece:
-                tails.append([])
-            else:
-                begun = [length for length in range(1, len(text)) if piece.endswith(text[:length])]
-                tails += [tokenizer.encode(text[length:]) for length in begun]
-        return tails
+        piece = tokenizer.piece(token, special=True)
+        rests = [b""] if any(text in piece for text in self._texts) else []
+        rests += [rest for start in range(len(piece)) for rest in self._rests.get(piece[start:], ())]
+        for rest in rests:
+            if rest not in self._encoded:
+                self._encoded[rest] = tokenizer.encode(rest)
+        return [self._encoded[rest] for rest in rests]
