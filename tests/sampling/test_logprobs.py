@@ -35,3 +35,8 @@ def test_logits_that_are_not_finite(logits):
 def test_a_token_outside_the_vocabulary(token):
     with pytest.raises(InputError, match="from 0 to 1"):
         logprobs(np.float32([1, 2]), token, 0, host.selected())
+
+
+@pytest.mark.parametrize("logits", [[3e38, 0], [-3e38, -np.inf]])
+def test_a_certain_token_with_a_vast_logit(logits):
+    assert logprobs(np.float32(logits), 0, 1, host.selected()) == (0, [(0, 0)])

@@ -11,6 +11,7 @@ from puna.cli.app import app
 from puna.cli.flags import chosen
 from puna.options import GenerationOptions
 from puna.options.sampling import SamplingOptions
+from tests.sampling.harness import candidates
 
 RUN = typer.main.get_command(app).commands["run"]
 
@@ -52,6 +53,11 @@ def test_flags_are_typed_as_for_llama_cli(line, options):
 def test_a_bad_list_is_named_by_its_flag(line):
     with pytest.raises(InputError, match=f"^{line.split()[0]} "):
         typed(line)
+
+
+def test_minus_one_means_what_it_does_in_llama_cpp():
+    assert SamplingOptions(seed=-1).seed is None
+    assert len(candidates(np.zeros(50), top_k=-1)) == 50
 
 
 def test_digits_are_an_id_only_as_a_key():

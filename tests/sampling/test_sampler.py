@@ -3,13 +3,19 @@ import random
 import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_double
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from puna import InputError, ModelFileError
+from puna.jit import host
+from puna.kernels.sampling.candidates import ARRAYS, State
+from puna.sampling.logits import logprobs
+from puna.sampling.workspace import Workspace
 from tests.sampling.harness import SETTINGS, candidates, drawn_from, mask_of, random_case, sampler_of
-from tests.tokenizers.samples import byte_level_keys, load
+from tests.tokenizers.samples import byte_level_keys, load, sentencepiece_keys
 
 PROBABILITIES = np.array([0.1, 0.4, 0.02, 0.3, 0.18])
 
@@ -94,6 +100,35 @@ def test_any_chain_draws_an_allowed_token_twice_alike_and_leaves_the_logits():
         assert logits.tobytes() == before
 
 
+def test_logits_whose_difference_overflows():
+    assert list(candidates([-3e38, 3e38, 0], top_k=3, typical_p=0.5)) == [1]
+
+
+@pytest.mark.parametrize("litter", [math.nan, math.inf, -math.inf, 1e20, -1])
+def test_what_an_earlier_request_left_in_the_workspace_changes_nothing(litter):
+    rng = random.Random(repr(litter))
+
+    def workspace(size, fill):
+        made = Workspace(size)
+        made._arrays.fill(fill)
+        for name, kind in State._fields_:
+            if name not in (*ARRAYS, "vocabulary"):
+                setattr(made.state, name, fill if kind is c_double else 2**40 * bool(fill))
+        return made
+
+    for _ in range(150):
+        logits, tokens, options = random_case(rng, rng.choices(list(SETTINGS), k=rng.randrange(6)))
+        size, mirostat, alternatives = len(logits), rng.choice([0, 0, 1, 2]), rng.choice([0, 3, 200])
+        mask = rng.choice([None, mask_of(size, rng.choices(range(size), k=size))])
+        sampler, results = sampler_of(size, mirostat=mirostat, **options), []
+        for fill in (0, litter):
+            with patch.object(sampler._runner, "_idle", [workspace(size, fill)]):
+                drawn = drawn_from(sampler, logits, tokens, 0, mask)
+            with patch.object(sampler._runner, "_idle", [workspace(size, fill)]):
+                results.append((drawn, logprobs(logits, 0, alternatives, host.selected())))
+        assert results[0] == results[1], options
+
+
 def test_the_mask_comes_before_the_filters():
     logits = np.arange(70.0)
     assert list(candidates(logits, allowed=mask_of(70, [3, 31, 32, 50]), top_k=3)) == [50, 32, 31]
@@ -126,6 +161,18 @@ def test_bias_on_a_text_and_ignore_eos():
     )
     assert set(range(tokenizer.size)) - set(got) == tokenizer.end_tokens
     assert {token for token, logit in got.items() if logit} == set(tokenizer.encode("red sky"))
+
+
+@pytest.mark.parametrize("keys", [byte_level_keys, sentencepiece_keys])
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [(" red", [" red"]), ("\n", ["\n"]), (" ", [" "]), (" 1", [" ", "1"]), ("<|im_end|>", ["<|im_end|>"])],
+)
+def test_a_ban_on_a_text_spares_all_other_tokens(keys, text, pieces):
+    tokenizer = load(keys())
+    kept = candidates(np.zeros(tokenizer.size), tokenizer=tokenizer, logit_bias={text: False})
+    banned = [piece.decode() for token, piece in enumerate(tokenizer.pieces()) if token not in kept]
+    assert sorted(banned) == pieces
 
 
 def test_a_constraint_overrules_bans_only_where_it_must():

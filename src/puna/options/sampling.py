@@ -46,7 +46,7 @@ class SamplingOptions(Options):
     dynatemp_range: float = _amount(0.0, "Let entropy move the temperature this far.", "--dynatemp-range")
     dynatemp_exponent: float = _amount(1.0, "Above 1, it stays low for longer.", "--dynatemp-exp")
 
-    top_k: int = option(40, int, "Keep this many of the likeliest tokens. 0 keeps all.", "--top-k", least=0)
+    top_k: int = option(40, int, "Keep this many of the likeliest tokens. 0 keeps all.", "--top-k", least=-1)
     top_p: float = _share(0.95, "Keep the likeliest tokens up to this total probability.", "--top-p")
     min_p: float = _share(0.05, "Drop tokens below this share of the best one's probability.", "--min-p")
     typical_p: float = _share(
@@ -110,6 +110,8 @@ class SamplingOptions(Options):
     logits_processors: Sequence[LogitsProcessor] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.seed, int) and self.seed == -1:  # How llama.cpp asks for a fresh one.
+            object.__setattr__(self, "seed", None)
         super().__post_init__()
         object.__setattr__(self, "samplers", lists.sampler_names(self.samplers))
         object.__setattr__(self, "dry_sequence_breakers", lists.breakers(self.dry_sequence_breakers))

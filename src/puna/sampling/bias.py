@@ -36,4 +36,14 @@ def _tokens_of(named: int | str, vocabulary: int, tokenizer: Tokenizer | None) -
         return [named]
     if tokenizer is None:
         raise InputError("logit_bias names a text, but the model has no vocabulary")
-    return tokenizer.encode(named)
+    return _tokens_in(named, tokenizer)
+
+
+def _tokens_in(text: str, tokenizer: Tokenizer) -> list[int]:
+    """SentencePiece puts a space before a text. As a token of its own, it counts only if the text has it."""
+    if not tokenizer.adds_space:
+        return tokenizer.encode(text, special=True)
+    tokens, space = tokenizer.encode(text.removeprefix(" "), special=True), tokenizer.token_id(" ")
+    if text == " " and space is not None:
+        return [space]
+    return tokens[1:] if tokens[:1] == [space] and not text.startswith(" ") else tokens

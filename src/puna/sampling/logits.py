@@ -8,6 +8,7 @@ import numpy as np
 from puna.errors import InputError, ModelFileError
 from puna.jit.isa import InstructionSet
 from puna.kernels.sampling import drawing, filters, layout, selection
+from puna.kernels.sampling.candidates import BANNED, LARGEST
 from puna.sampling.workspace import Logits, Workspace, shared_runner
 
 __all__ = ["Logits", "check_finite", "logprobs"]
@@ -31,6 +32,7 @@ def logprobs(
             check_finite(logits)
 
         def logprob(logit: float) -> float:
+            logit = min(max(logit, -LARGEST), LARGEST) if logit > BANNED else logit  # As the steps hold it.
             return c_float(logit - state.highest - state.log_total).value
 
         best = workspace.candidates() if alternatives > 0 else []

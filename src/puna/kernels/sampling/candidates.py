@@ -11,7 +11,7 @@ from puna.jit.types import LANES, Type, f32, f64, i32, i64
 from puna.jit.values import Index, Operand, Value, Variable, constant, where, zeros
 
 BANNED = -math.inf
-LARGEST = 1e30  # Steps hold logits within this, so that none can overflow.
+LARGEST = 2.0**100  # Steps hold logits within this, so that none can overflow. A float holds it exactly.
 NO_TOKEN = -1
 ARRAYS = ("logits", "ids", "weights", "spare", "buckets")
 PADDING = 256  # Each array is this much longer than the vocabulary, and can hold a count for each byte.

@@ -8,7 +8,7 @@ from puna.jit.pointers import Int, Pointer
 from puna.jit.types import boolean, f32, f64, i32, i64
 from puna.jit.values import Value, Variable, constant, where, zeros
 from puna.kernels.ranking import from_ordered, ordered, rank
-from puna.kernels.sampling.candidates import BANNED, Candidates
+from puna.kernels.sampling.candidates import BANNED, Candidates, changed
 from puna.kernels.sampling.program import step
 
 FEW = 128  # Ranking is by insertion, which suits only a short list.
@@ -23,8 +23,9 @@ def keep_few(tokens: Candidates, most: Int) -> None:
     for place in loop(kept):
         tokens.spare[place], best[place] = logits[best[place]], tokens.id_at(best[place])
     for place in loop(kept):
-        tokens.logits[place], tokens.ids[place] = tokens.spare[place], best[place]
-    tokens.end_at(where(tokens.logits[0] < math.inf, kept, 0))  # NaN ranks highest.
+        logit = tokens.spare[place]
+        tokens.logits[place], tokens.ids[place] = changed(logit, logit), best[place]
+    tokens.end_at(where(tokens.spare[0] < math.inf, kept, 0))  # NaN ranks highest.
 
 
 @step
