@@ -132,7 +132,8 @@ FAULTS = [
     ('root ::= "a"{2001}', "line 1, column 13: at most 2000"),
     ("root ::= <[1,]>", "line 1, column 10: expected a token"),
     ('main ::= "a"', "no rule named 'root'"),
-    ("", "no rule named 'root'"),
+    (" # Nothing yet\n", "grammar is empty"),
+    ("root ::= " + '"a"?' * 240_000, "line 1, column 100010: the grammar has more than 50,000 items"),
     ("root ::= root", "allows no reply"),
     ("root ::= [z-a]", "allows no reply"),
     ("root ::= " + "(" * 50_000, "line 1, column 210: nested more than 200"),
@@ -148,6 +149,12 @@ def test_a_fault_is_named_in_one_line(gbnf, message):
     with pytest.raises(InputError, match=message) as raised:
         start(grammar=gbnf)
     assert "\n" not in str(raised.value)
+
+
+def test_a_chain_of_rules_is_refused_before_it_is_searched(monkeypatch):
+    monkeypatch.setattr(terminals, "Automaton", None)
+    with pytest.raises(InputError, match="chain of"):
+        to_lark("root ::= 0\n" + "".join(f"{n} ::= {n + 1} root?\n" for n in range(5100)) + '5100 ::= "b"')
 
 
 def test_the_deepest_grammar_works():

@@ -4,12 +4,13 @@ import random
 import re
 from datetime import date
 from functools import reduce
+from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from puna.errors import InputError, PunaError
 from puna.grammar import parsed
@@ -133,6 +134,21 @@ def test_a_pydantic_class_gives_an_instance():
     assert {type(pet) for owner in owners for pet in owner.pets} == {Cat, Dog}
 
 
+def test_a_pydantic_class_may_hold_paths_bytes_and_secrets():
+    class Upload(BaseModel):
+        to: Path
+        data: bytes
+        key: SecretStr
+
+    assert accepts('{"to": "a/b", "data": "c", "key": "d"}', json_schema=Upload)
+    assert not accepts('{"to": 1, "data": "c", "key": "d"}', json_schema=Upload)
+
+
+def test_a_schema_with_no_value_is_refused_where_a_space_may_come_first():
+    with pytest.raises(InputError, match="allows no reply"):
+        start("pieces", strip=True, json_schema={"$ref": "#"})
+
+
 def test_what_a_validator_refuses_is_an_error():
     class Visit(BaseModel):
         day: date
@@ -171,7 +187,7 @@ FAULTS = [
     (record(a={"$ref": "#/$defs/b"}), "at #/properties/a: Pointer"),
     (chain(2) | {"$defs": chain(2)["$defs"] | {"2": {"not": {}}}}, "at #/$defs/2: Unimplemented"),
     (record(a=WHOLE | {"minimum": 3, "maximum": 2}), "Unsatisfiable"),
-    ({"oneOf": [record(a=WHOLE), record(b=WHOLE)]}, "oneOf"),
+    ({"oneOf": [record(a=WHOLE), record(b=WHOLE)]}, "oneOf may overlap; use anyOf"),
     ({"$ref": "other.json"}, "does not fetch"),
     ({"$ref": "#"}, "allows no reply"),
     ({"enum": {1}}, "it holds a set"),

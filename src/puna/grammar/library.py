@@ -14,6 +14,11 @@ Result = TypeVar("Result")
 LONGEST_REGEX = 20_000
 # Otherwise, where only one text can follow, llguidance would also choose its tokens for the model.
 _ANY_TOKENIZATION = '%llguidance {"no_forcing": true}'
+# Complaints that speak of llguidance's own parts and settings.
+_PLAIN_WORDS = {
+    "lexer precomputation failed": "it has too many optional or repeated parts",
+    "oneOf constraints are not supported": "the branches of oneOf may overlap; use anyOf",
+}
 _STACK_BYTES = 256 << 20
 _STACK_SIZE_LOCK = threading.Lock()
 
@@ -37,6 +42,8 @@ def one_line(complaint: str) -> str:
     """Without its excerpts and positions, which are of Lark text that the user never saw."""
     if found := re.search(r"regex parse error:\n(.*)\n( *)\^+\nerror: (.*)", complaint):
         return f"{found[3]}, at {found[1][len(found[2]) :][:30]}"
+    if plain := next((words for sign, words in _PLAIN_WORDS.items() if sign in complaint), None):
+        return plain
     complaint = re.sub(r"^at \d+\(\d+\): |^ *\d+ \| .*|^ *\^+$", "", complaint, flags=re.M)
     complaint = " ".join(re.split(r"<non-verbose/>|<backtrace>|; either increase", complaint)[0].split())
     return complaint if len(complaint) <= 300 else f"{complaint[:150]} ... {complaint[-150:]}"

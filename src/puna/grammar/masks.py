@@ -38,7 +38,7 @@ class Masks:
         with self._lock:
             alphabet, compiled = _recall(self._compiled, lark, self._compile, KEPT_GRAMMARS)
             matcher = compiled.deep_copy()
-        return Constraint(self._tokenizer, alphabet, matcher, watch, strip_space)
+        return _with_a_first_token(Constraint(self._tokenizer, alphabet, matcher, watch, strip_space))
 
     def _compile(self, lark: str) -> tuple[Alphabet, "LLMatcher"]:
         lark, named = resolve_token_rules(lark, self._tokenizer)
@@ -46,11 +46,16 @@ class Masks:
         matcher = compile_lark(lark, alphabet.trie)
         if matcher.is_error():
             raise InputError(f"the constraint cannot be compiled: {one_line(matcher.get_error())}")
-        try:
-            Constraint(self._tokenizer, alphabet, matcher, None, False).mask()
-        except PunaError as error:
-            raise InputError(f"the constraint allows no reply: {error}") from None
+        _with_a_first_token(Constraint(self._tokenizer, alphabet, matcher, None, False))
         return alphabet, matcher
+
+
+def _with_a_first_token(constraint: Constraint) -> Constraint:
+    try:
+        constraint.mask()
+    except PunaError as error:
+        raise InputError(f"the constraint allows no reply: {error}") from None
+    return constraint
 
 
 def _recall(kept: dict[Key, Value], key: Key, make: Callable[[Key], Value], most: int) -> Value:

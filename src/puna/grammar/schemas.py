@@ -19,6 +19,8 @@ _LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n(\x20{0,40}|\t{0,10})"}
 _NAMED = ("$defs", "definitions", "properties", "patternProperties")
 _UNNAMED = ("items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _MOST_PARTS_TRIED = 1000
+# Any string is of these formats. Pydantic writes them for paths, bytes and secrets.
+_FREE_FORMATS = ("binary", "password", "path", "file-path", "directory-path")
 
 Schema = dict[str, Any]
 
@@ -41,6 +43,9 @@ def _checked_rule(text: str) -> str:
     if not isinstance(schema, dict):
         raise InputError(f"json_schema must be a JSON object, not {type(schema).__name__}")
     _check_limits(schema)
+    for _, part in _parts(schema):
+        if part.get("format") in _FREE_FORMATS:
+            del part["format"]
     # Checked before objects are closed, which could make the branches of a `oneOf` only seem exclusive.
     if fault := _fault(schema):
         raise InputError(f"json_schema, at {_place(schema, fault)}: {fault}")

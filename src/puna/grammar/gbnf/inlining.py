@@ -13,6 +13,7 @@ from puna.grammar.gbnf.nodes import (
     Repeat,
     Rules,
     Sequence,
+    check_chain,
     choice,
     repeat,
     sequence,
@@ -54,6 +55,7 @@ def _callees_first(written: Rules) -> Iterator[str]:
         if name := next((each for each in path[-1][1] if each not in seen), None):
             seen.add(name)
             path.append((name, _callees(written[name])))
+            check_chain(len(path))
         else:
             yield path.pop()[0]
 

@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 
+from puna.errors import InputError
+
 LONGEST_SEQUENCE = 1_000_000
+# llguidance compiles by recursion, and overflowing its stack would end the process.
+_LONGEST_CHAIN = 5000
 
 # First and last code points.
 Span = tuple[int, int]
@@ -109,6 +113,11 @@ def repeat(part: Node, least: int, most: int | None) -> Node:
     if most == 0 or part is EMPTY or (part is NOTHING and least == 0):
         return EMPTY
     return NOTHING if part is NOTHING else Repeat(part, least, most)
+
+
+def check_chain(length: int) -> None:
+    if length > _LONGEST_CHAIN:
+        raise InputError(f"grammar has a chain of more than {_LONGEST_CHAIN:,} rules and groups")
 
 
 def _gaps(spans: list[Span]) -> list[Span]:

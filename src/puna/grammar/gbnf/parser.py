@@ -8,6 +8,8 @@ from puna.grammar.gbnf.nodes import EMPTY, Node, Reference, Rules, Token
 from puna.grammar.token_rules import TOKEN_IDS
 
 DEEPEST_GRAMMAR = 200
+# Every later step takes time for each item, so too many are refused while they are being read.
+MOST_ITEMS = 50_000
 # llama.cpp refuses a larger least count, and reads a larger most count as no bound.
 MOST_REPEATS = 2000
 
@@ -15,6 +17,7 @@ _SPACE = re.compile(r"(?:[ \t]|#[^\r\n]*)*+")
 _SPACE_AND_LINES = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*)*+")
 _NAME = re.compile(r"[a-zA-Z0-9-]+")
 _COUNT = re.compile(r"[0-9]{1,19}")
+_UNESCAPED = re.compile(r'[^"\\]+')
 _TOKEN = re.compile(rf"!?(?:{TOKEN_IDS}|<(?!\[)[^>]*>)")
 _HEX_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})")
 _ESCAPES = {"\\t": "\t", "\\r": "\r", "\\n": "\n"} | {f"\\{each}": each for each in '\\"[]-'}
@@ -28,13 +31,15 @@ def parse(text: str) -> Rules:
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
-        self._open_groups = 0
+        self._open_groups = self._items = 0
         self._first_uses: dict[str, int] = {}
 
     def rules(self) -> Rules:
         """Of two rules with one name, the later holds."""
         rules = {}
         self._match(_SPACE_AND_LINES)
+        if not self._next:
+            raise InputError("grammar is empty; for a free reply, leave it out")
         while self._next:
             name = self._expect(_NAME, "a rule's name")
             if not self._take("::="):
@@ -54,6 +59,7 @@ class _Parser:
     def _alternatives(self) -> Node:
         options: list[list[Node]] = [[]]
         while True:
+            self._count_item()
             if self._take("|"):
                 self._match(_SPACE_AND_LINES)
                 options.append([])
@@ -84,7 +90,8 @@ class _Parser:
         start, characters = self._at, list[Node]()
         self._at += 1
         while not self._take('"'):
-            characters.append(nodes.character(self._character(start)))
+            codes = [*map(ord, self._match(_UNESCAPED))] or [self._character(start)]
+            characters += map(nodes.character, codes)
         return nodes.sequence(characters)
 
     def _class(self) -> Node:
@@ -129,6 +136,7 @@ class _Parser:
     def _repeated(self, item: Node) -> Node:
         while item.depth <= DEEPEST_GRAMMAR and self._next in ("*", "+", "?", "{"):
             start, operator = self._at, self._next
+            self._count_item()
             self._take(operator)
             item = nodes.repeat(item, *(_OPERATORS.get(operator) or self._counts(start)))
         self._check_depth(item.depth)
@@ -171,6 +179,11 @@ class _Parser:
     def _skip_space(self) -> None:
         """A line's end ends the rule, except in parentheses."""
         self._match(_SPACE_AND_LINES if self._open_groups else _SPACE)
+
+    def _count_item(self) -> None:
+        self._items += 1
+        if self._items > MOST_ITEMS:
+            raise self._fault(f"the grammar has more than {MOST_ITEMS:,} items", self._at)
 
     def _check_depth(self, depth: int) -> None:
         if depth > DEEPEST_GRAMMAR:

@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 
-from puna.errors import InputError
-from puna.grammar.gbnf.nodes import EMPTY, Characters, Choice, Node, Reference, Repeat, Rules, Token
-
-# llguidance compiles by recursion, and overflowing its stack would end the process.
-_LONGEST_CHAIN = 5000
+from puna.grammar.gbnf.nodes import (
+    EMPTY,
+    Characters,
+    Choice,
+    Node,
+    Reference,
+    Repeat,
+    Rules,
+    Token,
+    check_chain,
+)
 
 # A node, and whether it is written as a terminal or part of one.
 Line = tuple[Node, bool]
@@ -38,8 +44,7 @@ def write_lark(rules: Rules, is_terminal: Callable[[Node], bool]) -> str:
         node, in_terminal = line
         if line in written or node is EMPTY or isinstance(node, Token | Characters):
             continue
-        if depth > _LONGEST_CHAIN:
-            raise InputError(f"grammar has a chain of more than {_LONGEST_CHAIN:,} rules and groups")
+        check_chain(depth)
         # A rule may be only another's name.
         inside = [node] if isinstance(node, Reference) else node.parts
         parts = [line_of(part, in_terminal) for part in inside]
