@@ -1,5 +1,6 @@
 """The chat, driven through a pseudo-terminal as a person would drive it."""
 
+import json
 import os
 import re
 import select
@@ -98,4 +99,29 @@ def test_with_context_shift_a_chat_forgets_its_oldest_turns(model_path):
     with chat(model_path, "-n", 4, "-c", 128, "--context-shift") as terminal:
         shown = "".join(terminal.enter("hello") for _ in range(6))
         assert "oldest turns are forgotten" in shown and "error" not in shown
+        terminal.press(CTRL_D)
+
+
+def test_the_user_gives_a_tools_result_and_the_model_answers(model_path):
+    tools = json.dumps([{"type": "function", "function": {"name": "clock"}}])
+    flags = ["--tools", tools, "--tool-choice", "clock", "--prefill", "so", "-n", 200]
+    with chat(model_path, *flags, "-c", 2048, "--override-kv", "llama.context_length=int:2048") as terminal:
+        called = terminal.enter("time?")
+        assert '"name": "clock"' in called
+        terminal.wait_for("clock>")
+        answered = terminal.enter("noon")
+        assert '"name": "clock"' not in answered and prompt_tokens(answered) > prompt_tokens(called)
+        assert prompt_tokens(terminal.enter("time?")) > prompt_tokens(answered)
+        terminal.press(CTRL_D)
+
+
+def test_a_prefilled_thought_does_not_become_part_of_the_answer(model_path):
+    source = "{# <think> #}{% for m in messages %}{{ m.content }}{% endfor %}"
+    flags = ["--chat-template", source, "--prefill", "<think>" + "hm " * 30, "--choice", "yes"]
+    # These letters are the likeliest in turn, as each is penalized once it has been drawn.
+    bias = [f"--logit-bias={5 + ord(letter)}+{900 - 50 * at}" for at, letter in enumerate("A</think>")]
+    with chat(model_path, *flags, *bias, "--presence-penalty", 1000, "--repeat-last-n", 9) as terminal:
+        first = terminal.enter("a")
+        assert "yes" in first
+        assert prompt_tokens(terminal.enter("a")) < prompt_tokens(first) + 10
         terminal.press(CTRL_D)

@@ -26,8 +26,11 @@ class Replier:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
 
     def prompt(self, earlier: list[dict[str, Any]], text: str) -> Prompt:
+        return self.prompt_for([*earlier, {"role": "user", "content": text}])
+
+    def prompt_for(self, messages: list[dict[str, Any]]) -> Prompt:
         begun = [] if self.prefill is None else [{"role": "assistant", "content": self.prefill}]
-        return text if self.raw else [*earlier, {"role": "user", "content": text}, *begun]
+        return str(messages[-1]["content"]) if self.raw else [*messages, *begun]
 
     def reply(self, prompt: Prompt) -> tuple[Completion, bool]:
         """Gives the reply, and whether Ctrl-C ended it."""
