@@ -1,9 +1,11 @@
 """The template's control tokens are parsed, and a user's never are."""
 
 import random
+import re
 
 import pytest
 
+from puna.chat.markers import MARKER
 from puna.errors import TemplateError
 from tests.chat.samples import CHATML, PUBLISHED, TOKENIZER, conversations, published, template, user
 from tests.tokenizers.samples import CONTROL, both_schemes, byte_level_keys, load, random_text
@@ -104,12 +106,45 @@ def test_a_control_token_marked_user_defined_is_guarded_too():
     assert template(CHATML, load(keys)).encode(user("<|im_start|>")).count(3) == 2
 
 
+def with_user_defined(tags):
+    """A vocabulary in which these have the ids after those of `CONTROL`."""
+    keys = byte_level_keys((*CONTROL, *tags))
+    keys["tokenizer.ggml.token_type"][len(CONTROL) : len(CONTROL) + len(tags)] = [4] * len(tags)
+    return load(keys)
+
+
+@pytest.mark.parametrize("role", ["system", "user", "tool", "assistant"])
+def test_a_user_defined_tag_is_text_unless_it_is_the_assistants_or_no_markup(role):
+    tokenizer = with_user_defined(["<turn>", "<table>"])
+    turn, table, think = map(tokenizer.token_id, ["<turn>", "<table>", "<think>"])
+    chat, text = template("<turn>{{ messages[0].content | trim }}", tokenizer), "<think>a<turn><table>"
+    ids = chat.encode([{"role": role, "content": text}])
+    assert tokenizer.decode(ids) == "<turn>" + text
+    assert (ids.count(turn), ids.count(table), ids.count(think)) == (1, 1, role == "assistant")
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_template_still_makes_its_user_defined_tags(name):
+    source = published(name)[0].source
+    tags = {tag for tag in MARKER.findall(source) if not re.search("[{}']", tag)} - {*CONTROL, "<think>"}
+    tokenizer = with_user_defined(sorted(tags))
+    chat, rendered = template(source, tokenizer), 0
+    for messages, variables in conversations():
+        try:
+            ids = chat.encode(messages, **variables)
+        except TemplateError:
+            continue
+        assert ids == tokenizer.encode(chat.render(messages, **variables), special=True)
+        rendered += 1
+    assert rendered >= 3
+
+
 @both_schemes
 def test_ordinary_text_gets_the_ids_of_the_whole_string(keys):
     tokenizer, rng = load(keys()), random.Random(6)
     chat = template(CHATML, tokenizer)
     for _ in range(100):
-        messages = user(random_text(rng).replace(">", "") + "<think>") + user("\n" + random_text(rng, 1))
+        messages = user(random_text(rng).replace(">", "")) + user("\n" + random_text(rng, 1))
         assert chat.encode(messages) == tokenizer.encode(chat.render(messages), add_bos=True, special=True)
 
 

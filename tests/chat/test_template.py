@@ -29,7 +29,7 @@ def test_a_file_may_have_no_template():
         ("\n{% if %}", "line 2 of the chat template"),
         ("{{ 1 | novel }}", "novel"),
         ("{{ messages[3].content }}", "no element 3"),
-        ("{{ 1 / 0 }}", "ZeroDivisionError"),
+        ("{% macro f() %}\n{{ 1 / 0 }}{% endmacro %}\n{{ f() }}", "line 2 .* failed: ZeroDivisionError"),
         ("{{ raise_exception('Roles must\nalternate') }}", "refuses the messages: Roles must alternate"),
         (7, "not text"),
     ],
@@ -45,6 +45,10 @@ def test_variables_and_special_tokens_reach_the_template():
     keys |= {"tokenizer.ggml.unknown_token_id": 0, "tokenizer.ggml.padding_token_id": 10**6}
     rendered = load_template(Metadata(keys), TOKENIZER).render(user(), mood="calm")
     assert rendered == "['<s>', '</s>', '<unk>', Undefined, None, 'calm']"
+
+
+def test_a_template_as_windows_saves_it():
+    assert template("\ufeff{% if true %}\r\na\r\n{% endif %}\r\n").render(user()) == "a\n"
 
 
 def test_the_date_is_available():

@@ -4,6 +4,7 @@ Trust has to be handed on: a plain `str` has none. So an operation that knows no
 the template's control token into text, but never a user's text into a control token.
 """
 
+import re
 from typing import Self, SupportsIndex
 
 _OWN, _FOREIGN = b"\1", b"\0"
@@ -44,6 +45,17 @@ def marks_of(text: str) -> bytes:
 
 def joined(parts: list[str]) -> Marked:
     return Marked("".join(parts), b"".join(map(marks_of, parts)))
+
+
+def owning(text: str, tags: list[str]) -> str:
+    """The text, with each of these tags in it made the template's own."""
+    spans = [found.span() for tag in tags for found in re.finditer(re.escape(tag), text)]
+    if not spans:
+        return text
+    marks = bytearray(marks_of(text))
+    for start, end in spans:
+        marks[start:end] = _OWN * (end - start)
+    return Marked(text, bytes(marks))
 
 
 def is_harmless(value: object) -> bool:

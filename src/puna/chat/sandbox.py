@@ -1,5 +1,6 @@
 """Jinja as transformers sets it up, reaching only what is listed here and running under a budget."""
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -55,9 +56,14 @@ def _as_template_error() -> Iterator[None]:
     except RecursionError:
         raise TemplateError("the chat template nests or recurses too deeply") from None
     except Exception as error:
-        raise UnfitInputError(
-            f"the chat template failed: {type(error).__name__}: {_one_line(error)}"
-        ) from None
+        raise UnfitInputError(f"{_place(error)} failed: {type(error).__name__}: {_one_line(error)}") from None
+
+
+def _place(error: Exception) -> str:
+    """Jinja gives a traceback frames with the template's own line numbers."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == "<template>"]
+    return f"line {lines[-1]} of the chat template" if lines else "the chat template"
 
 
 def _one_line(message: object) -> str:

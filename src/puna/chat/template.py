@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from puna.chat.markers import REPLY_TAGS, control_token, markup_tokens
 from puna.chat.messages import Message, checked_messages, checked_value
-from puna.chat.origin import Marked, own
+from puna.chat.origin import Marked, own, owning
 from puna.errors import TemplateError
 from puna.formats.metadata import Metadata
 from puna.tokenizers import Tokenizer
@@ -45,18 +46,34 @@ class ChatTemplate:
             "add_generation_prompt": True,
             **self._token_texts,
             **{name: checked_value(value, name) for name, value in variables.items()},
-            "messages": checked,
+            "messages": list(map(self._with_reply_tags, checked)),
         }
         return self._sandbox.render(names)
 
     def tokenize(self, prompt: Marked) -> list[int]:
-        """Only text that the template itself wrote becomes control tokens."""
+        """Only text that the template itself wrote becomes control tokens, or tags such as `<think>`."""
         text = prompt.plain()
         # A stray newline before the template's own BOS must not earn the prompt a second one.
         bos = self._token_texts.get("bos_token")
         indent = len(text) - len(text.lstrip())
         has_late_bos = bos and indent and text.startswith(bos, indent) and prompt.is_own(0, indent + len(bos))
-        return self._tokenizer.encode_mixed(text, prompt.is_own, add_bos=not has_late_bos)
+        return self._tokenizer.encode_mixed(
+            text, prompt.is_own, add_bos=not has_late_bos, markup=self._markup
+        )
+
+    def _with_reply_tags(self, message: Message) -> Message:
+        """A reply that kept its reasoning or calls inline comes back with the tokens that the model wrote."""
+        if message["role"] != "assistant":
+            return message
+        return message | {"content": owning(message["content"], self._reply_tags)}
+
+    @cached_property
+    def _reply_tags(self) -> list[str]:
+        return [tag for tag in REPLY_TAGS if control_token(self._tokenizer, tag) is None]
+
+    @cached_property
+    def _markup(self) -> frozenset[int]:
+        return markup_tokens(self._tokenizer, self.source)
 
     @cached_property
     def _sandbox(self) -> "Sandbox":
@@ -64,7 +81,7 @@ class ChatTemplate:
 
         if not isinstance(self.source, str):
             raise TemplateError("the chat template is not text")
-        return Sandbox(self.source)
+        return Sandbox(self.source.removeprefix("\ufeff"))
 
 
 def load_template(metadata: Metadata, tokenizer: Tokenizer, key: str = DEFAULT_KEY) -> ChatTemplate | None:

@@ -62,10 +62,13 @@ class Tokenizer:
             tokens.append(closing)
         return tokens
 
-    def encode_mixed(self, text: str, trusted: Callable[[int, int], bool], *, add_bos: bool) -> list[int]:
-        """Parse a control token at `text[start:end]` only if `trusted(start, end)`."""
+    def encode_mixed(
+        self, text: str, trusted: Callable[[int, int], bool], *, add_bos: bool, markup: Iterable[int] = ()
+    ) -> list[int]:
+        """Parse a control token, or one of `markup`, at `text[start:end]` only if `trusted(start, end)`."""
+        guarded = self._guarded.union(markup)
         return self._encode(
-            text, lambda start, end, token: token not in self._guarded or trusted(start, end), add_bos
+            text, lambda start, end, token: token not in guarded or trusted(start, end), add_bos
         )
 
     def piece(self, token: int, *, special: bool = False) -> bytes:
