@@ -116,6 +116,22 @@ def test_control_characters_and_endless_whitespace_are_not(text):
     assert not accepts(text, json_mode=True)
 
 
+@pytest.mark.parametrize(
+    ("bounds", "good", "bad"),
+    [
+        ({}, [0, 7, 10**15, 2**53 - 1, 1 - 2**53], [2**53, -(2**53), 10**30]),
+        ({"exclusiveMinimum": 5}, [6, 10**15], [5, 10**17]),
+        ({"exclusiveMaximum": 5}, [4, -(10**15)], [5, -(10**17)]),
+        ({"maximum": 10**18}, [10**17], [10**19]),
+        ({"minimum": 10**17}, [10**18], [1]),
+        ({"enum": [10**17]}, [10**17], [1]),
+    ],
+)
+def test_an_integer_has_an_end_unless_the_schema_asks_for_more(bounds, good, bad):
+    schema = {"type": "integer", **bounds}
+    assert [each for each in good + bad if accepts(str(each), json_schema=schema)] == good
+
+
 def test_a_schema_cannot_relax_the_compiler():
     with pytest.raises(InputError, match="uniqueItems"):
         start(json_schema={"uniqueItems": True, "x-guidance": {"lenient": True}})

@@ -13,11 +13,15 @@ from puna.options.constraints import LONGEST_CONSTRAINT
 DEEPEST_SCHEMA = 100
 # How deep following every `$ref`, one within another, could lead.
 DEEPEST_REFERENCES = 20_000
+# The largest that every reader of JSON keeps exact.
+LARGEST_INTEGER = 2**53 - 1
 # Between two JSON tokens: a space, or a new line and its indent. A model cannot get stuck in that.
 _LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n(\x20{0,40}|\t{0,10})"}}
 
 _NAMED = ("$defs", "definitions", "properties", "patternProperties")
 _UNNAMED = ("items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_SHAPES = {"allOf", "anyOf", "oneOf", "$ref", "const", "enum"}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _MOST_PARTS_TRIED = 1000
 # Any string is of these formats. Pydantic writes them for paths, bytes and secrets.
 _FREE_FORMATS = ("binary", "password", "path", "file-path", "directory-path")
@@ -49,7 +53,7 @@ def _checked_rule(text: str) -> str:
     # Checked before objects are closed, which could make the branches of a `oneOf` only seem exclusive.
     if fault := _fault(schema):
         raise InputError(f"json_schema, at {_place(schema, fault)}: {fault}")
-    _close_objects(schema)
+    _narrow(schema)
     return _rule(schema)
 
 
@@ -115,20 +119,35 @@ def _place(schema: Schema, fault: str) -> str:
     return "#"
 
 
-def _close_objects(schema: Schema) -> None:
-    """As in llama.cpp, an object that lists its properties gets no others unless the schema mentions them."""
+def _narrow(schema: Schema) -> None:
     parts = [part for _, part in _parts(schema)]
     # Where schemas are intersected, one may list the properties that another leaves out.
     if any(map(_intersects, parts)):
         return
     for part in parts:
-        listed, required = part.get("properties"), part.get("required", [])
-        mentions_others = part.keys() & {"additionalProperties", "patternProperties", "minProperties"}
-        if isinstance(listed, dict) and not mentions_others and all(name in listed for name in required):
-            part["additionalProperties"] = False
+        _close_object(part)
+        _bound_integer(part)
+
+
+def _close_object(part: Schema) -> None:
+    """As in llama.cpp, an object that lists its properties gets no others unless the schema mentions them."""
+    listed, required = part.get("properties"), part.get("required", [])
+    mentions_others = part.keys() & {"additionalProperties", "patternProperties", "minProperties"}
+    if isinstance(listed, dict) and not mentions_others and all(name in listed for name in required):
+        part["additionalProperties"] = False
+
+
+def _bound_integer(part: Schema) -> None:
+    """A model that wants a comma where the object must close would otherwise write digits without end."""
+    if part.get("type") not in ("integer", ["integer", "null"]) or part.keys() & {*_SHAPES, "multipleOf"}:
+        return
+    bounds = [part[key] for key in part.keys() & _BOUNDS]
+    if all(isinstance(each, int | float) and abs(each) < LARGEST_INTEGER for each in bounds):
+        part.setdefault("minimum", -LARGEST_INTEGER)
+        part.setdefault("maximum", LARGEST_INTEGER)
 
 
 def _intersects(part: Schema) -> bool:
-    shapes = part.keys() & {"allOf", "anyOf", "oneOf", "$ref", "const", "enum"}
+    shapes = part.keys() & _SHAPES
     own_shape = part.keys() & {"properties", "required", "minProperties", "additionalProperties", "items"}
     return len(shapes) + bool(own_shape) > 1 or len(part.get("allOf", ())) > 1
