@@ -63,7 +63,7 @@ class Prompts:
         if is_conversation(prompt):
             turn = self.chat.prepare(prompt, options, grammar, seed)
         elif needing := [name for name in _CHAT_ONLY if getattr(options, name)]:
-            raise InputError(f"{needing[0]} needs messages, but the prompt is none")
+            raise InputError(f"{needing[0]} needs messages, and does not apply to a raw prompt")
         else:
             turn = Turn(tokens=self.encode(prompt), grammar=grammar, shown=frozenset(), reader=PlainReader())
         if not turn.tokens:

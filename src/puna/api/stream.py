@@ -1,5 +1,6 @@
 """A reply that is read as it is drawn."""
 
+import json
 import logging
 import weakref
 from collections import deque
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from puna.api.results import Completion, Logprob, Usage
-from puna.chat import Delta, Reader
+from puna.chat import Delta, Reader, ToolCall
 from puna.engine.engine import Engine
 from puna.engine.generation import Generation
 from puna.errors import PunaError
@@ -56,7 +57,8 @@ class Stream:
         self._engine.finish(self._request)
         self._read()
         request, options, reply = self._request, self._request.recipe.options, self._reader.reply()
-        calls_tools = request.finish_reason == "stop" and reply.tool_calls
+        has_stopped = request.finish_reason == "stop"
+        calls_tools = has_stopped and reply.tool_calls and _is_whole(reply.tool_calls[-1])
         return Completion(
             text=reply.content,
             tokens=request.reply,
@@ -65,9 +67,7 @@ class Stream:
             usage=_usage(request),
             reasoning=reply.reasoning,
             tool_calls=list(reply.tool_calls),
-            parsed=_parsed(options, reply.content)
-            if request.finish_reason == "stop" and not calls_tools
-            else None,
+            parsed=_parsed(options, reply.content) if has_stopped and not reply.tool_calls else None,
             logprobs=None
             if options.logprobs is None
             else self._logprobs(request.prompt_length, len(request.tokens)),
@@ -107,6 +107,15 @@ class Stream:
         return [
             entry(request.tokens[index], *request.odds.get(index, (None, []))) for index in range(start, end)
         ]
+
+
+def _is_whole(call: ToolCall) -> bool:
+    """A stop string or a criterion can end a reply inside a call."""
+    try:
+        json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _parsed(options: GenerationOptions, text: str) -> Any:
