@@ -53,3 +53,18 @@ def test_overrides():
     for text in ["a", "a=3", "=int:3", "a=int:x", "a=bool:yes", "a=list:1"]:
         with pytest.raises(InputError, match="--override-kv"):
             parse_override(text)
+
+
+def test_the_help_has_every_flag_under_a_heading():
+    sections = dict(
+        each.split(":\n", 1) for each in RUN.get_help(RUN.make_context("run", ["model"])).split("\n\n")[2:]
+    )
+    assert "--top-k" in sections["Sampling"] and "--grammar-file" in sections["Constraints"]
+    assert "--model-draft" in sections["Speculation"] and "--lookup" in sections["Speculation"]
+    assert all(each.opts[0] in "".join(sections.values()) for each in RUN.params[1:])
+
+
+@pytest.mark.parametrize(("name", "meant"), [("n_predict", "max_tokens"), ("temprature", "temperature")])
+def test_an_unknown_option_is_met_with_the_nearest(name, meant):
+    with pytest.raises(InputError, match=f"did you mean {meant}"):
+        GenerationOptions.from_keywords({name: 1})

@@ -115,3 +115,40 @@ def test_infill_takes_its_texts_as_they_are(puna, model_path, tmp_path):
     assert (
         "".join(each["text"] for each in reply["prompt_logprobs"]) == "<s><|im_start|> b<unk> a\n<|im_end|>"
     )
+
+
+def test_a_prompt_cache_may_start_as_an_empty_file_and_is_not_changed_when_read_only(
+    puna, model_path, tmp_path
+):
+    (state := tmp_path / "state").touch()
+    assert puna("run", model_path, "-p", "hello", "--prompt-cache", state, "-n", 0)[0] == 0
+    saved = state.read_bytes()
+    _, _, err = puna(
+        "run", model_path, "-p", "hello", "--prompt-cache", state, "--prompt-cache-ro", "--stats", *SHORT
+    )
+    assert " 0 cached" not in err and " cached" in err and state.read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--prompt-cache", "."], "not an ordinary file"),
+        (["--prompt-cache-ro"], "needs --prompt-cache"),
+        (["--spm-infill"], "needs --suffix"),
+        (["-sys", "a", "-sysf", "b"], "cannot both be given"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused_before_the_model_is_looked_for(puna, flags, message):
+    status, _, err = puna("run", "absent.gguf", "-p", "hi", *flags)
+    assert status == 1 and message in err
+
+
+def test_escapes_and_a_system_file(puna, model, model_path, tmp_path):
+    (tmp_path / "system").write_bytes("\ufeffa\\n\r\n".encode())
+    flags = ["-sysf", tmp_path / "system", "-e", "-p", r"b\tc\\n\d", "--reverse-prompt", r"\n"]
+    _, out, _ = puna(
+        "run", model_path, *flags, "--choice", "x\ny", "--output-format", "json", "--prompt-logprobs", 0
+    )
+    messages = [{"role": "system", "content": "a\\n"}, user("b\tc\\n\\d")]
+    assert [each["token"] for each in json.loads(out)["prompt_logprobs"]] == model.score(messages).tokens
+    assert json.loads(out)["text"] == "x"

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from puna.cli import bench, convert, inspect, models, run, tokenize
-from puna.cli.flags import Verbose
+from puna.cli.flags import CommandWithHeadings, Verbose
 from puna.cli.messages import say, show_warnings
 from puna.errors import PunaError
 
@@ -22,11 +22,11 @@ app = typer.Typer(
     rich_markup_mode=None,  # Plain help appears in half the time.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
+app.command(cls=CommandWithHeadings)(run.run)
 app.command()(convert.convert)
 app.command()(inspect.inspect)
 app.command()(tokenize.tokenize)
-app.command()(bench.bench)
+app.command(cls=CommandWithHeadings)(bench.bench)
 app.add_typer(models.app, name="models")
 
 

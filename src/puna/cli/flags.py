@@ -7,13 +7,46 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
 from puna.cli.messages import show_everything
 from puna.cli.prompt import read_text
 from puna.errors import InputError
-from puna.options import Options
+from puna.options import GenerationOptions, LoadOptions, Options
+from puna.options.chat import ChatOptions
+from puna.options.constraints import ConstraintOptions
+from puna.options.generation import SpeculationOptions, WindowOptions
+from puna.options.sampling import SamplingOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
+
+# In the order of the help. A flag goes under the record that declares its field.
+HEADINGS: dict[type[Options], str] = {
+    GenerationOptions: "Reply",
+    LoadOptions: "Loading",
+    SamplingOptions: "Sampling",
+    ConstraintOptions: "Constraints",
+    ChatOptions: "Chat and tools",
+    WindowOptions: "Long replies",
+    SpeculationOptions: "Speculation",
+}
+
+
+class CommandWithHeadings(TyperCommand):
+    """Groups flags by `rich_help_panel`, which typer itself does only in its slower, boxed help."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {
+            heading: [] for heading in ("Arguments", "Options", *HEADINGS.values())
+        }
+        for each in self.get_params(ctx):
+            usual = "Arguments" if each.param_type_name == "argument" else "Options"
+            if record := each.get_help_record(ctx):
+                sections[getattr(each, "rich_help_panel", None) or usual].append(record)
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
 def _set_verbose(asked: bool) -> bool:
@@ -34,7 +67,9 @@ def with_flags_of(*records: type[Options]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        made = [each for record in records for field in _flagged(record) for each in _parameters(field)]
+        made = [
+            each for record in records for field in _flagged(record) for each in _parameters(record, field)
+        ]
         command.__signature__ = signature.replace(parameters=own + made)  # type: ignore[attr-defined]
         return command
 
@@ -66,14 +101,16 @@ def _flagged(record: type[Options]) -> list[Field[Any]]:
     return [field for field in fields(record) if field.metadata.get("flags")]
 
 
-def _parameters(field: Field[Any]) -> Iterator[inspect.Parameter]:
+def _parameters(record: type[Options], field: Field[Any]) -> Iterator[inspect.Parameter]:
     about, repeated = field.metadata, field.metadata["kind"] is list
     metavar = {int: "N", float: "X", bool: None}.get(about["kind"], "TEXT")
-    option = typer.Option(*about["flags"], help=about["help"], metavar=metavar)
+    heading = next(HEADINGS[base] for base in record.__mro__ if field.name in inspect.get_annotations(base))
+    option = typer.Option(*about["flags"], help=about["help"], metavar=metavar, rich_help_panel=heading)
     default = None if repeated or about["parse"] else field.default
     yield _parameter(field.name, list[str] if repeated else about["kind"], option, default)
     if about["file_flag"]:
-        option = typer.Option(about["file_flag"], help=f"Read {about['flags'][0]} from here.", metavar="FILE")
+        help = f"Read {about['flags'][0]} from here."
+        option = typer.Option(about["file_flag"], help=help, metavar="FILE", rich_help_panel=heading)
         yield _parameter(f"{field.name}_file", Path, option, None)
 
 

@@ -1,5 +1,6 @@
 """How an option is declared and checked."""
 
+import difflib
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -40,8 +41,20 @@ class Options:
         known = [each.name for each in fields(cls)]
         for name in keywords:
             if name not in known:
-                raise InputError(f"unknown option {name!r}; the options are {', '.join(known)}")
+                meant = cls._nearest(name)
+                hint = f"did you mean {meant}?" if meant else f"the options are {', '.join(known)}"
+                raise InputError(f"unknown option {name!r}; {hint}")
         return cls(**keywords)
+
+    @classmethod
+    def _nearest(cls, name: str) -> str | None:
+        """Flags count as spellings too, since they are the names that llama.cpp's users know."""
+        meanings = {
+            spelling.lstrip("-").replace("-", "_"): each.name
+            for each in fields(cls)
+            for spelling in (each.name, *each.metadata.get("flags", ()))
+        }
+        return next(map(meanings.get, difflib.get_close_matches(name, meanings, cutoff=0.75)), None)
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from puna.errors import InputError
-from puna.options.base import option
+from puna.options.base import Options, option
 from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
 from puna.options.loading import LONGEST_CONTEXT
@@ -15,26 +15,13 @@ MOST_ALTERNATIVES, MOST_DRAFTED = 1024, 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerationOptions(ChatOptions, ConstraintOptions, SamplingOptions):
-    """All about one reply. These add where it ends, what it reports, and how it is sped up."""
-
-    max_tokens: int | None = option(
-        None, int, "Most tokens in the reply. Default: until it ends.", "--n-predict", "-n", least=0
-    )
-    stop: Sequence[str] = option((), list, "End the reply before this text. May be repeated.", "--stop", "-r")
-    stopping_criteria: Sequence[Callable[[list[int], Any], object]] = ()
-    special: bool = option(False, bool, "Write control tokens out.", "--special", "-sp")
-    logprobs: int | None = option(
-        None, int, "Report each token's log-probability, with this many alternatives.",
-        "--logprobs", "--n-probs", least=0, most=MOST_ALTERNATIVES,
-    )  # fmt: skip
-    prompt_logprobs: int | None = option(
-        None, int, "The same for the prompt's tokens.", "--prompt-logprobs", least=0, most=MOST_ALTERNATIVES
-    )
+class WindowOptions(Options):
+    """How a reply goes on past the length that the cache or the model can take."""
 
     context_shift: bool = option(
-        False, bool, "When the context is full, forget its older half and go on.", "--context-shift"
-    )
+        False, bool, "When the context is full, forget its older half and go on.",
+        "--context-shift/--no-context-shift",
+    )  # fmt: skip
     n_keep: int = option(
         0, int, "Tokens after BOS that a context shift keeps. -1 keeps the prompt.", "--keep", least=-1
     )
@@ -47,12 +34,39 @@ class GenerationOptions(ChatOptions, ConstraintOptions, SamplingOptions):
         "--grp-attn-w", "-gaw", least=1, most=LONGEST_CONTEXT,
     )  # fmt: skip
 
+
+@dataclass(frozen=True, kw_only=True)
+class SpeculationOptions(Options):
+    """How tokens are guessed ahead."""
+
     lookup: bool = option(True, bool, "Guess ahead where the text repeats itself.", "--lookup/--no-lookup")
     draft_max: int = option(
         16, int, "Most tokens to guess ahead. 0 guesses none.", "--draft-max", least=0, most=MOST_DRAFTED
     )
     draft_p_min: float = option(
         0.75, float, "A draft model guesses only while it is this sure.", "--draft-p-min", least=0, most=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationOptions(SpeculationOptions, WindowOptions, ChatOptions, ConstraintOptions, SamplingOptions):
+    """All about one reply. These add where it ends and what it reports."""
+
+    max_tokens: int | None = option(
+        None, int, "Most tokens in the reply. Default: until it ends.",
+        "--n-predict", "--predict", "-n", least=0,
+    )  # fmt: skip
+    stop: Sequence[str] = option(
+        (), list, "End the reply before this text. May be repeated.", "--stop", "--reverse-prompt", "-r"
+    )
+    stopping_criteria: Sequence[Callable[[list[int], Any], object]] = ()
+    special: bool = option(False, bool, "Write control tokens out.", "--special", "-sp")
+    logprobs: int | None = option(
+        None, int, "Report each token's log-probability, with this many alternatives.",
+        "--logprobs", "--n-probs", least=0, most=MOST_ALTERNATIVES,
+    )  # fmt: skip
+    prompt_logprobs: int | None = option(
+        None, int, "The same for the prompt's tokens.", "--prompt-logprobs", least=0, most=MOST_ALTERNATIVES
     )
 
     def __post_init__(self) -> None:
