@@ -20,14 +20,26 @@ def check(logits, tokens, options):
     with LlamaChain(options_of(**options), len(logits)) as chain:
         chain.accept(tokens)
         got, wanted = candidates(logits, tokens, **options), chain.candidates(logits)
-        if got.keys() != wanted.keys() and "typical_p" in options:
-            # Two tokens on either side of the entropy can be so nearly as typical that rounding orders
-            # them. Then llama.cpp must itself give our answer, on logits that differ by a millionth.
-            nudged = logits + np.random.default_rng(0).uniform(-1e-6, 1e-6, (30, len(logits)))
-            wanted = next(
-                (each for each in map(chain.candidates, nudged) if each.keys() == got.keys()), wanted
-            )
-        assert_same(got, wanted, options)
+    if got.keys() != wanted.keys() and options.get("samplers") == ["typ_p"]:
+        # llama.cpp's floats can swap the two tokens at the edge. Then doubles decide.
+        ranked, distances, kept = typical_in_doubles(logits, options["typical_p"], options["min_keep"])
+        assert got.keys() ^ wanted.keys() <= set(ranked[kept - 1 : kept + 1])
+        assert distances[kept] - distances[kept - 1] < 1e-5
+        wanted = {token: logits[token] for token in ranked[:kept]}
+    assert_same(got, wanted, options)
+
+
+def typical_in_doubles(logits, share, least):
+    """The ids, most typical first, their distances from the entropy, and how many stay."""
+    surprises = np.logaddexp.reduce(np.float64(logits)) - logits
+    odds = np.exp(-surprises)
+    distances = abs(surprises - odds @ surprises)
+    ranked = np.argsort(distances, stable=True)
+    return (
+        ranked.tolist(),
+        distances[ranked],
+        max(odds[ranked].cumsum().searchsorted(share, "right") + 1, least),
+    )
 
 
 def assert_same(got, wanted, label):
