@@ -4,7 +4,7 @@ import os
 import pytest
 
 from puna import Model
-from puna.cli.prompt import gather_prompt, read_text
+from puna.cli.prompt import gather_prompt
 from puna.errors import InputError
 from tests.tiny_models import tiny_model, write_gguf
 
@@ -60,14 +60,8 @@ def test_an_empty_pipe_is_refused_before_the_model_is_looked_for(puna):
     assert puna("run", "absent.gguf") == (1, "", "error: the prompt is empty\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-def test_a_bom_tells_a_files_encoding(tmp_path, encoding):
-    (tmp_path / "prompt").write_bytes("\ufeffé\r\nb\r\n".encode(encoding))
-    assert read_text(tmp_path / "prompt") == "é\nb\n"
-
-
 def test_a_file_in_another_encoding_is_refused(tmp_path):
-    (tmp_path / "prompt").write_text("é!", encoding="latin-1")
+    (tmp_path / "prompt").write_text("é", encoding="utf-16")
     with pytest.raises(InputError, match="prompt is not UTF-8"):
         gather_prompt(None, tmp_path / "prompt")
 

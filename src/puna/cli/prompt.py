@@ -1,7 +1,5 @@
 """A prompt's text, from a file, a pipe and the command line."""
 
-import codecs
-import io
 import select
 import sys
 from dataclasses import dataclass
@@ -59,12 +57,9 @@ def gather_infill(
 
 
 def read_text(path: Path) -> str:
-    """With any line ends as LF. Windows PowerShell saves UTF-16, which its BOM gives away."""
-    with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
-        data = file.read()
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+        with open(0 if path == STDIN else path, encoding="utf-8-sig", closefd=path != STDIN) as file:
+            return file.read()
     except UnicodeDecodeError as error:
         name = "the piped text" if path == STDIN else path
         raise InputError(f"{name} is not UTF-8 ({error.reason}); save or convert it as UTF-8") from None
