@@ -46,6 +46,8 @@ class Avx2(NativeHalves):
     needs = frozenset({"avx2", "fma", "f16c"})
     register_lanes = 8
     byte_tile = Tile(1, 4)
+    direct_tiles: ClassVar[tuple[Tile, ...]] = (Tile(1, 1), Tile(1, 2))
+    memory_streams = 4
     float_tile = Tile(1, 6)
     byte_dot: ClassVar[type[ByteDot]] = PairedByteDot
     multiply_bytes: ClassVar[str] = "llvm.x86.avx2.pmadd.ub.sw"
@@ -73,6 +75,7 @@ class Avx512(Avx2):
     register_lanes = 16
     byte_tile = Tile(2, 6)
     direct_tiles: ClassVar[tuple[Tile, ...]] = (Tile(2, 1),)
+    memory_streams = 1
     float_tile = Tile(2, 12)
     multiply_bytes = "llvm.x86.avx512.pmaddubs.w.512"
     multiply_pairs = "llvm.x86.avx512.pmaddw.d.512"

@@ -15,7 +15,7 @@ from puna.jit.types import LANES, f32, i32
 from puna.jit.values import Index, Value, Variable, zeros
 from puna.kernels.coding import Coding, Packed, Staged, Weights
 from puna.kernels.panels import PANEL_ROWS, PANEL_VECTORS
-from puna.kernels.tasks import prefetch_share
+from puna.kernels.tasks import prefetch_weights
 
 SLICE_COLUMNS = 256  # So much of a panel, unpacked, stays in the first-level cache.
 SCRATCH_BYTES = 16384
@@ -96,13 +96,8 @@ def byte_product(coding: Coding) -> Kernel:
                 weights = [Packed(coding, packed, half) for half in halves]
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in range(coding.groups):
-                    prefetch_share(
-                        packed + PREFETCH_BYTES,
-                        block_bytes,
-                        halves[0] * coding.groups + group,
-                        shares,
-                        level=1,
-                    )
+                    share = halves[0] * coding.groups + group
+                    prefetch_weights(packed + PREFETCH_BYTES, block_bytes, share, shares)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 
@@ -116,7 +111,7 @@ def byte_product(coding: Coding) -> Kernel:
                 tile = BlockTile(coding, weights, [row + block * row_block_bytes for row in rows])
                 for group in loop(coding.groups) if coding.groups > 1 else [0]:
                     with when(fetches):
-                        prefetch_share(upcoming, block_bytes, group, coding.groups, level=1)
+                        prefetch_weights(upcoming, block_bytes, group, coding.groups)
                     tile.add_group(group)
                 tile.add_to(out + halves[0] * LANES)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from puna.jit.control import loop
 from puna.jit.pointers import Bytes, Int, Longs, Pointer
-from puna.jit.trace import Kernel, argument, parameters
+from puna.jit.trace import Kernel, argument, parameters, target
 from puna.jit.types import LANES
 from puna.jit.values import Index, Value
 
-LINE_BYTES = 64
+LINE_BYTES, PAGE_BYTES = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -61,3 +61,17 @@ def prefetch_share(start: Pointer, size: int, share: Index, shares: int, level: 
     """Fetch one share of `size` bytes. Spread over the arithmetic, the fetches hide behind it."""
     for offset in range(0, size // shares, LINE_BYTES):
         (start + share * (size // shares)).prefetch(offset, level=level)
+
+
+def prefetch_weights(start: Pointer, size: int, share: Index, shares: int) -> None:
+    """The same, for memory that is read straight on. Several pages may be fetched side by side."""
+    if (streams := target().memory_streams) == 1:
+        prefetch_share(start, size, share, shares, level=1)
+        return
+    stretch = streams * PAGE_BYTES
+    # The further the reader is through one stretch, the further we are through each page of a later one.
+    ahead = (start + share * (size // shares)).address + (stretch - PAGE_BYTES * 3 // 2)
+    first = Pointer.at((ahead & -stretch) + (ahead & stretch - 1) // streams)
+    for offset in range(0, -(-size // shares // streams), LINE_BYTES):
+        for stream in range(streams):
+            first.prefetch(stream * PAGE_BYTES + offset, level=1)
