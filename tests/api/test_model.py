@@ -212,6 +212,23 @@ def test_overrides_change_the_model(path, model, caplog):
     assert not np.allclose(other.logits("the thing"), model.logits("the thing"))
 
 
+def test_rope_options_stand_for_keys(path, caplog):
+    keys = {
+        "freq_base": 50.0,
+        "scaling.type": "yarn",
+        "scaling.factor": 4.0,
+        "scaling.original_context_length": 64,
+    }
+    stretched = puna.Model(
+        path, rope_freq_base=50, rope_scaling="yarn", rope_freq_scale=0.25, yarn_orig_ctx=64
+    )
+    assert not caplog.text
+    by_keys = puna.Model(path, overrides={f"llama.rope.{key}": value for key, value in keys.items()})
+    np.testing.assert_array_equal(stretched.logits("the thing"), by_keys.logits("the thing"))
+    with pytest.raises(puna.InputError, match="rope_scaling must be"):
+        puna.Model(path, rope_scaling="dynamic")
+
+
 def test_messages_go_through_logging_alone(path, caplog, capfd):
     with caplog.at_level(logging.INFO, logger="puna"):
         puna.Model(path).generate("a", max_tokens=1)

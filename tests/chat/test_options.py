@@ -14,6 +14,7 @@ def function(**fields):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
+        ({"reasoning": True}, "reasoning must be auto, on or off"),
         ({"tools": WEATHER}, "tools must be a list"),
         ({"tools": [WEATHER["function"]]}, r"tools\[0\] must be like"),
         ({"tools": [{**WEATHER, "type": "retrieval"}]}, r"tools\[0\] must be like"),
@@ -43,3 +44,9 @@ def test_tools_are_copied():
     options = ChatOptions(tools=tools, tool_choice=named("f"))
     tools[0]["function"]["name"] = "g"
     assert options.tools[0]["function"]["name"] == options.named_tool == "f"
+
+
+def test_reasoning_options_are_the_templates_variables():
+    options = ChatOptions(reasoning="off", reasoning_effort="low", chat_template_kwargs={"tone": 1})
+    assert options.template_variables == {"enable_thinking": False, "reasoning_effort": "low", "tone": 1}
+    assert ChatOptions().template_variables == {}

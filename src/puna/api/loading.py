@@ -52,7 +52,8 @@ def read(path: Path, options: LoadOptions) -> GGUFFile:
     file = read_gguf(path, mapped=mapped)
     for key in options.overrides.keys() - file.metadata.keys():
         logger.warning("The file has no key %r to override, so it is added", key)
-    return replace(file, metadata=file.metadata.overridden(options.overrides)) if options.overrides else file
+    overrides = {**options.overrides, **options.rope_keys(file.metadata.text("general.architecture", ""))}
+    return replace(file, metadata=file.metadata.overridden(overrides)) if overrides else file
 
 
 def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:

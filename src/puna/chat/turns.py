@@ -56,7 +56,7 @@ class Chat:
         if tools and is_lazy:
             raise InputError("grammar_triggers cannot be used with tools")
         prompter = self._prompter(options.chat_template, bool(tools))
-        variables = options.chat_template_kwargs or {}
+        variables = options.template_variables
         prompt, start = prompter.prompt(messages, tools, variables, continuing=options.continue_final_message)
         tokens = prompter.template.tokenize(prompt)
         if not tools and not prompter.thinking:

@@ -16,6 +16,7 @@ from puna.options import GenerationOptions, LoadOptions, Options
 from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
 from puna.options.generation import SpeculationOptions, WindowOptions
+from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -24,6 +25,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 HEADINGS: dict[type[Options], str] = {
     GenerationOptions: "Reply",
     LoadOptions: "Loading",
+    RopeOptions: "Positions",
     SamplingOptions: "Sampling",
     ConstraintOptions: "Constraints",
     ChatOptions: "Chat and tools",
@@ -83,7 +85,7 @@ def chosen(record: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]
         value, flag = keywords[field.name], field.metadata["flags"][0]
         if (path := keywords.get(f"{field.name}_file")) is not None:
             if value is not None:
-                raise InputError(f"{flag} and {field.metadata['file_flag']} cannot both be given")
+                raise InputError(f"{flag} and {field.metadata['file_flag'].split()[0]} cannot both be given")
             value, flag = read_text(path), str(path)
         # As in llama.cpp, -1 asks for the default, and so does 0 where it cannot be meant.
         if value in (None, [], ()) or (field.default is None and value in (-1, field.metadata["least"] - 1)):
@@ -110,7 +112,7 @@ def _parameters(record: type[Options], field: Field[Any]) -> Iterator[inspect.Pa
     yield _parameter(field.name, list[str] if repeated else about["kind"], option, default)
     if about["file_flag"]:
         help = f"Read {about['flags'][0]} from here."
-        option = typer.Option(about["file_flag"], help=help, metavar="FILE", rich_help_panel=heading)
+        option = typer.Option(*about["file_flag"].split(), help=help, metavar="FILE", rich_help_panel=heading)
         yield _parameter(f"{field.name}_file", Path, option, None)
 
 

@@ -23,7 +23,7 @@ def option(
     """A field whose `flags` are its names on the command line.
 
     There, a `list` is a flag that may be repeated, `parse` turns what was typed into the value, and
-    `file_flag` reads it from a file.
+    `file_flag`, whose names are parted by spaces, reads it from a file.
     """
     rules = {"kind": kind, "least": least, "most": most}
     return field(

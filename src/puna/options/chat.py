@@ -68,6 +68,12 @@ class ChatOptions(Options):
         parse=partial(_from_json, "chat_template_kwargs"),
     )
     continue_final_message: bool = option(False, bool, "Go on with the assistant's last message.")
+    reasoning: str = option(
+        "auto", str, "on or off sets the template's enable_thinking.", "--reasoning", "-rea"
+    )
+    reasoning_effort: str | None = option(
+        None, str, "For a template that takes one, such as low or high.", "--reasoning-effort"
+    )
     reasoning_format: str = option(
         "auto",
         str,
@@ -75,6 +81,12 @@ class ChatOptions(Options):
         "leaves it inline only while streaming.",
         "--reasoning-format",
     )
+
+    @property
+    def template_variables(self) -> dict[str, Any]:
+        thinking = {} if self.reasoning == "auto" else {"enable_thinking": self.reasoning == "on"}
+        effort = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
+        return {**thinking, **effort, **(self.chat_template_kwargs or {})}
 
     @property
     def must_call(self) -> bool:
@@ -94,6 +106,8 @@ class ChatOptions(Options):
         ):
             shape = "auto, none, required or like {'type': 'function', 'function': {'name': 'search'}}"
             raise InputError(f"tool_choice must be {shape}, not {reprlib.repr(self.tool_choice)}")
+        if self.reasoning not in ("auto", "on", "off"):
+            raise InputError(f"reasoning must be auto, on or off, not {self.reasoning!r:.40}")
         if self.reasoning_format not in REASONING_FORMATS:
             formats = ", ".join(REASONING_FORMATS)
             raise InputError(f"reasoning_format must be one of {formats}, not {self.reasoning_format!r:.40}")

@@ -43,7 +43,7 @@ class ConstraintOptions(Options):
         "A JSON Schema that the reply obeys.",
         "--json-schema",
         "-j",
-        file_flag="--json-schema-file",
+        file_flag="--json-schema-file -jf",
     )
     json_mode: bool = option(False, bool, "Reply with a JSON object.", "--json")
     regex: str | None = option(None, str, "A regular expression that the whole reply matches.", "--regex")

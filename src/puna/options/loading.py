@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from puna.errors import InputError
-from puna.options.base import Options, option
+from puna.options.base import option
+from puna.options.rope import RopeOptions
 
 LONGEST_CONTEXT = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadOptions(Options):
-    """How a model is loaded. Only `overrides` and the cache's types can change a logit."""
+class LoadOptions(RopeOptions):
+    """How a model is loaded. Of these, only `overrides` and the cache's types can change a logit."""
 
     threads: int | None = option(
         None,
