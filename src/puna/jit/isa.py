@@ -25,6 +25,8 @@ class ByteDot:
     Activations are -127 to 127. Weights are 0 to `largest`, or any signed byte if `largest` is None.
     """
 
+    sums_pairs: ClassVar[bool] = False  # Whether each half of a lane first has a 16-bit sum of its own.
+
     def __init__(self, isa: "InstructionSet", largest: int | None, total: Value, scale: Value | None) -> None:
         self.isa, self.largest, self.total, self.scale = isa, largest, total, scale
         self.sum = total if scale is None else zeros(i32)
@@ -33,6 +35,10 @@ class ByteDot:
     def prepare_scale(scale: Value) -> Value:
         """Put 32-bit scales of 8-bit range in the form that the constructor takes."""
         return scale
+
+    def start_from(self, pairs: Value) -> None:
+        """Give those sums their first values. They may wrap around, if four quads leave them in range."""
+        raise NotImplementedError
 
     def add(self, weights: Value, activations: Value) -> None:
         self.sum = self.isa.dot_bytes(self.sum, weights, activations)

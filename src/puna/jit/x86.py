@@ -12,6 +12,8 @@ from puna.jit.values import Value, constant, table, where
 class PairedByteDot(ByteDot):
     """Without VNNI, products come summed in pairs as 16 bits. They stay so for as long as they fit."""
 
+    sums_pairs = True
+
     def __init__(self, isa: InstructionSet, largest: int | None, total: Value, scale: Value | None) -> None:
         assert isinstance(isa, Avx2)
         self.x86, self.largest, self.total = isa, largest, total
@@ -23,6 +25,9 @@ class PairedByteDot(ByteDot):
     @staticmethod
     def prepare_scale(scale: Value) -> Value:
         return scale.view(i16).shuffle([lane & ~1 for lane in range(2 * LANES)]).view(i32)
+
+    def start_from(self, pairs: Value) -> None:
+        self.pairs, self.room = pairs.view(i16), 4
 
     def add(self, weights: Value, activations: Value) -> None:
         weights, activations = weights.view(i8), activations.view(i8)

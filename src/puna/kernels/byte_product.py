@@ -38,6 +38,8 @@ class BlockTile:
             (w, r): isa.byte_dot(isa, coding.unpack.largest, self.sums[w, r], scales[w])
             for w, r in self.cells
         }
+        for (_, r), dot in dots.items() if coding.paired else ():
+            dot.start_from(coding.rounding.sums(self.rows[r])[group].splat())
         for place in range(quads):
             weights = [each.get("quad", group * quads + place) for each in self.weights]
             for r, row in enumerate(self.rows):

@@ -25,15 +25,22 @@ class Coding:
     format: BlockFormat
     unpack: type[Quantized]
     flips_sign: bool  # Signed bytes are made unsigned by adding 128.
+    paired: bool  # The bias is cancelled within 16-bit sums, which then hold a whole group of 16.
 
     @classmethod
     def of(cls, format: BlockFormat, isa: InstructionSet) -> "Coding":
         unpack = QUANTIZED_FORMATS[format.name]
-        return cls(format, unpack, unpack.largest is None and isa.unsigned_weights)
+        paired = (
+            isa.byte_dot.sums_pairs
+            and unpack.group == 16
+            and (unpack.largest or 128) <= 2 * unpack.bias <= 64
+        )
+        return cls(format, unpack, unpack.largest is None and isa.unsigned_weights, paired)
 
     @property
     def bias(self) -> int:
-        return 128 if self.flips_sign else self.unpack.bias
+        """What is left to cancel in 32 bits."""
+        return 128 if self.flips_sign else 0 if self.paired else self.unpack.bias
 
     @property
     def groups(self) -> int:
@@ -41,6 +48,8 @@ class Coding:
 
     @property
     def rounding(self) -> Rounding:
+        if self.paired:
+            return Rounding(256, -self.unpack.bias, paired=True)
         return Rounding(32, -self.bias or 1) if self.groups == 1 else Rounding(256)
 
     @property

@@ -17,15 +17,17 @@ class Rounding:
     """A row is a run of blocks: `columns` bytes of -127 to 127, a float scale, and sums of the bytes.
 
     A block of 32 has one 32-bit sum, times `sum_factor`. A block of 256 has 16-bit sums of each
-    16 columns, and then of each 32.
+    16 columns, and then of each 32. If `paired`, each 16 columns have two such sums, times `sum_factor`:
+    one of the first halves of their quads, and one of the second halves.
     """
 
     columns: int
     sum_factor: int = 1
+    paired: bool = False
 
     @property
     def size(self) -> int:
-        return 40 if self.columns == 32 else 320
+        return 40 if self.columns == 32 else 324 if self.paired else 320
 
     def row_bytes(self, width: int) -> int:
         # An odd number of lines, so that neighbouring rows fall in different sets of the cache.
@@ -56,13 +58,17 @@ class Rounding:
         if self.columns == 32:
             self.sums(block)[0] = fold(integers[0] + integers[1]) * self.sum_factor
             return
-        while len(integers) > 1:
-            integers = [_add_neighbours(*pair) for pair in zip(integers[::2], integers[1::2], strict=True)]
-        self.sums(block, 16).view(i16)[0] = integers[0].to(i16)
-        self.sums(block, 32).view(i16)[0] = _add_neighbours(integers[0]).to(i16)
+        for apart in (1, 2, 2) if self.paired else (1, 1, 1, 1):
+            pairs = zip(integers[::2], integers[1::2], strict=True)
+            integers = [_add_neighbours(*pair, apart=apart) for pair in pairs]
+        for index, sums in enumerate(integers):
+            self.sums(block, 16).view(i16)[index * LANES] = (sums * self.sum_factor).to(i16)
+        if not self.paired:
+            self.sums(block, 32).view(i16)[0] = _add_neighbours(integers[0]).to(i16)
 
 
-def _add_neighbours(*vectors: Value) -> Value:
-    """The sum of each two adjacent lanes, along one vector or two."""
-    first, lanes = vectors[0], LANES * len(vectors)
-    return first.shuffle(range(0, lanes, 2), vectors[-1]) + first.shuffle(range(1, lanes, 2), vectors[-1])
+def _add_neighbours(*vectors: Value, apart: int = 1) -> Value:
+    """The sum of each two lanes that are so far apart, along one vector or two."""
+    firsts = [lane for lane in range(LANES * len(vectors)) if lane // apart % 2 == 0]
+    seconds = [lane + apart for lane in firsts]
+    return vectors[0].shuffle(firsts, vectors[-1]) + vectors[0].shuffle(seconds, vectors[-1])
