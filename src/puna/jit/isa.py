@@ -61,6 +61,7 @@ class InstructionSet:
     direct_tiles: ClassVar[tuple[Tile, ...]] = (Tile(1, 1),)
     float_tile: ClassVar[Tile] = Tile(1, 4)
     memory_streams: ClassVar[int] = 1  # Pages to fetch at once, for a core that cannot fill the bus from one.
+    gathers: ClassVar[bool] = False  # Whether it has a gather instruction that is fast on all its CPUs.
     byte_dot: ClassVar[type[ByteDot]] = ByteDot
     # Whether weights of full range must come as 0 to 255. Otherwise they must come signed.
     unsigned_weights: ClassVar[bool] = False

@@ -27,6 +27,13 @@ class Pointer:
         current().declare(f"@{name} = private constant [{len(numbers)} x {element}] [{listed}], align 64")
         return cls(element, f"@{name}")
 
+    @classmethod
+    def holding(cls, vector: Value) -> "Pointer":
+        """A copy on the stack, which LLVM must make at this very point."""
+        slot = current().reserve(f"{vector.type}, align 16")
+        current().emit(f"store volatile {vector.typed}, ptr {slot}, align 16")
+        return cls(vector.type * 1, slot)
+
     @property
     def address(self) -> Value:
         return Value(i64, current().compute(f"ptrtoint ptr {self.name} to i64"))
@@ -68,6 +75,16 @@ class Pointer:
         found = current().compute(f"getelementptr {self.element}, ptr {self.name}, {indices.typed}")
         arguments = f"{places} align {self.element.size} {found}, {every.typed}, {result} poison"
         return Value(result, current().compute(f"call {result} @{name}({arguments})"))
+
+    def gather_by_loads(self, indices: Value) -> Value:
+        """The same with no gather instruction. Indices come faster from memory than out of a vector."""
+        listed, found = Pointer.holding(indices), constant(0, self.element * LANES)
+        for lane in range(LANES):
+            element = self[as_index(listed[lane])]
+            found = Value(
+                found.type, current().compute(f"insertelement {found.typed}, {element.typed}, i32 {lane}")
+            )
+        return found
 
     def store(self, index: Index, vector: Value, count: int) -> None:
         """Store the first `count` lanes."""

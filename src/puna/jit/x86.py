@@ -81,6 +81,7 @@ class Avx512(Avx2):
     byte_tile = Tile(2, 6)
     direct_tiles: ClassVar[tuple[Tile, ...]] = (Tile(2, 1),)
     memory_streams = 1
+    gathers = True
     float_tile = Tile(2, 12)
     multiply_bytes = "llvm.x86.avx512.pmaddubs.w.512"
     multiply_pairs = "llvm.x86.avx512.pmaddw.d.512"
@@ -94,7 +95,7 @@ class Avx512(Avx2):
 
 class Vnni(Avx2):
     byte_dot = ByteDot
-    unsigned_weights = True
+    unsigned_weights = gathers = True
 
     def dot_bytes(self, total: Value, weights: Value, activations: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * self.register_lanes}"

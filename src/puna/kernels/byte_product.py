@@ -50,6 +50,12 @@ class BlockTile:
             self.sums[cell].set(dot.result())
         keep_order()
 
+    def settle(self) -> None:
+        """Left alone, LLVM puts off the arithmetic of many groups, and narrow registers then run out."""
+        if self.coding.groups > 1 and target().register_lanes < LANES:
+            for total in self.sums.values():
+                Pointer.holding(total)
+
     def add_to(self, out: Pointer) -> None:
         scales = [each.get("scale").view(f32) for each in self.weights]
         values = {(w, r): self.sums[w, r].to(f32) * scales[w] for w, r in self.cells}
@@ -101,6 +107,7 @@ def byte_product(coding: Coding) -> Kernel:
                     share = halves[0] * coding.groups + group
                     prefetch_weights(packed + PREFETCH_BYTES, block_bytes, share, shares)
                     tile.add_group(group)
+                    tile.settle()
                 tile.add_to(out + halves[0] * LANES)
 
     def many_rows(

@@ -38,6 +38,7 @@ class Grid(Quantized):
         super().__init__(block)
         levels, words = _grid(type(self).__name__)
         self._points = Pointer.to_constants("grid", words, u32)
+        self._gathered: dict[int, Value] = {}
         padded = levels + levels[:1] * (8 - len(levels))
         self._bytes = [self.weight(level, flag) + self.bias for flag in (0, 1) for level in padded]
 
@@ -53,7 +54,10 @@ class Grid(Quantized):
 
     def quad(self, index: int) -> Value:
         number, half = divmod(index, self.point_quads)
-        levels = bits(self._points.gather(self.point(number)), 4 * half, 3)
+        if number not in self._gathered:
+            gather = Pointer.gather if target().gathers else Pointer.gather_by_loads
+            self._gathered[number] = gather(self._points, self.point(number))
+        levels = bits(self._gathered[number], 4 * half, 3)
         return target().look_up(self._bytes, levels | self.flags(index))
 
     def scale(self) -> Value:
