@@ -43,7 +43,7 @@ def test_moved_keys_are_those_of_their_new_positions(tmp_path, cache_type, toler
     def attended(positions):
         tokens = [*TOKENS[:10], *TOKENS[45:], 7]
         chunk = Chunk(tokens, positions, 0, range(3), 1)
-        return Interpreter(build_network(read_gguf(path)).logits).run([chunk])[0]
+        return Interpreter(build_network(read_gguf(path)).results["logits"]).run([chunk])[0]
 
     with puna.Model(path, cache_type_k=cache_type) as model:
         sequence = filled(model)

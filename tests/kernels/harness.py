@@ -22,7 +22,7 @@ def whole(count, outputs=0):
 
 def compiled(result, isa=None, **settings):
     defaults = {"isa": isa or host.selected(), "threads": 2, "max_tokens": 300, "page_count": 40}
-    return Plan(result, Settings(**defaults | settings))
+    return Plan({"result": result}, Settings(**defaults | settings))
 
 
 def agree(result, batch, tolerance=1e-5, **settings):

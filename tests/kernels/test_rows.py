@@ -28,7 +28,7 @@ def test_only_wanted_rows_are_selected():
         Chunk([3, 4], range(2), 0, [1], 0),
         Chunk([8], [0], 0, [2], 1),
     ]
-    np.testing.assert_array_equal(agree(given(x).select_outputs(), batch), x[[1, 2, 8]])
+    np.testing.assert_array_equal(agree(given(x).selected(), batch), x[[1, 2, 8]])
 
 
 @pytest.mark.parametrize("halves", [False, True])

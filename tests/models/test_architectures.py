@@ -23,6 +23,8 @@ YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.o
 def test_the_fused_plan_computes_the_graph(tmp_path, architecture, shape):
     path = write_tiny_model(tmp_path / "model.gguf", architecture, **shape)
     tokens = np.random.default_rng(0).integers(0, len(TOKENS), 40).tolist()
-    wanted = Interpreter(build_network(read_gguf(path)).logits).run([Chunk(tokens, range(40), 0, [0, 1], 40)])
+    wanted = Interpreter(build_network(read_gguf(path)).results["logits"]).run(
+        [Chunk(tokens, range(40), 0, [0, 1], 40)]
+    )
     # The cache holds halves, whose precision is 5e-4.
     np.testing.assert_allclose(puna.Model(path).logits(tokens), wanted, atol=1e-3 * np.abs(wanted).max())

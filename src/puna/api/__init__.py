@@ -2,7 +2,7 @@
 
 from puna.api.model import Model
 from puna.api.prompts import Infill
-from puna.api.results import CacheView, Completion, Logprob, Score, Usage
+from puna.api.results import CacheView, Completion, Logprob, Ranked, Score, Usage
 from puna.api.sequence import Sequence
 from puna.api.stream import Stream
 from puna.chat import Delta, ToolCall, ToolCallDelta
@@ -16,6 +16,7 @@ __all__ = [
     "Infill",
     "Logprob",
     "Model",
+    "Ranked",
     "Score",
     "Sequence",
     "SpecialTokens",

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from puna.backends.cpu import machine
-from puna.backends.cpu.plan import Plan, memory_needs
+from puna.backends.cpu.plan import MOST_OUTPUTS, Plan, memory_needs
 from puna.backends.cpu.settings import CacheTypes, Settings
 from puna.engine.engine import Engine
 from puna.engine.stats import Stats
 from puna.errors import InputError, OutOfMemoryError, PromptTooLongError
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.formats.state import Origin, fingerprint
-from puna.graph.batch import pages_for
+from puna.graph.batch import PAGE_TOKENS, pages_for
 from puna.jit import host
 from puna.jit.isa import InstructionSet
 from puna.models import Network, build_network
+from puna.models.network import Traits
 from puna.options import LONGEST_CONTEXT, LoadOptions
 from puna.progress import Reporter
 
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 WORKING_BYTES = 100_000_000  # Left free for a step's buffers.
 SMALLEST_DEFAULT_CONTEXT = 256
+LONGEST_WHOLE_CONTEXT = 8192  # By default. Under full attention, one step must hold all of it.
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,12 @@ class Runtime:
     engine: Engine
     isa: InstructionSet
     context: int
-    vocabulary_size: int
+    traits: Traits
     origin: Origin
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.traits.vocabulary_size
 
     def within_context(self, tokens: list[int], room: int) -> list[int]:
         if len(tokens) + room > self.context:
@@ -57,14 +63,15 @@ def read(path: Path, options: LoadOptions) -> GGUFFile:
 
 
 def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:
+    options = _suited(options, traits := network.traits)
     model = fingerprint(file)  # Loading gives the file's memory back.
     cache_types = CacheTypes(options.cache_type_k, options.cache_type_v)
-    weight_bytes, token_bytes = memory_needs(network.logits, cache_types)
-    context, cache_size, weight_budget = _fit(network.trained_context, weight_bytes, token_bytes, options)
+    weight_bytes, token_bytes = memory_needs(network.results, cache_types)
+    context, cache_size, weight_budget = _fit(traits.trained_context, weight_bytes, token_bytes, options)
     settings = Settings(
         isa=host.selected(),
         threads=options.threads or machine.default_threads(),
-        max_tokens=options.batch_size,
+        max_tokens=options.batch_size if traits.causal else max(options.batch_size, context),
         page_count=pages_for(cache_size),
         cache_types=cache_types,
         weight_budget=weight_budget,
@@ -73,9 +80,9 @@ def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, 
     logger.info(
         "Running on %s with %d threads and a context of %d", settings.isa.name, settings.threads, context
     )
-    plan = Plan(network.logits, settings, report)
+    plan = Plan(network.results, settings, report)
     origin = Origin(model, (cache_types.keys, cache_types.values), plan.cache.record_bytes)
-    return Runtime(plan, Engine(plan, stats), settings.isa, context, network.logits.width, origin)
+    return Runtime(plan, Engine(plan, stats), settings.isa, context, traits, origin)
 
 
 def read_draft(path: Path, target: GGUFFile, options: LoadOptions) -> tuple[GGUFFile, Network]:
@@ -85,7 +92,22 @@ def read_draft(path: Path, target: GGUFFile, options: LoadOptions) -> tuple[GGUF
     differences = abs(len(own) - len(others)) + sum(a != b for a, b in zip(own, others, strict=False))
     if differences > max(len(others) // 100, 2):
         raise InputError(f"the draft model has another vocabulary: {differences} tokens differ")
-    return file, build_network(file)
+    network = build_network(file)
+    network.traits.require_generation()
+    return file, network
+
+
+def _suited(options: LoadOptions, traits: Traits) -> LoadOptions:
+    if options.context and options.context > traits.positions:
+        logger.warning("The context is %d tokens, since the model has no more positions", traits.positions)
+        options = replace(options, context=traits.positions)
+    if traits.causal or options.cache_size:
+        return options
+    # Room for a step full of short texts, each of which leaves part of a page unused.
+    context = options.context or min(traits.trained_context, LONGEST_WHOLE_CONTEXT)
+    return replace(
+        options, context=context, cache_size=context + options.batch_size + MOST_OUTPUTS * PAGE_TOKENS
+    )
 
 
 def _fit(trained: int, weight_bytes: int, token_bytes: int, options: LoadOptions) -> tuple[int, int, float]:

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from puna import hub
 from puna.api import loading, recipes
+from puna.api.embedding import Embedder, Text
 from puna.api.prompts import Messages, Prompt, Prompts, is_conversation
-from puna.api.results import CacheView, Completion, Score
+from puna.api.results import CacheView, Completion, Ranked, Score
 from puna.api.sequence import Sequence
 from puna.api.stream import Stream
 from puna.engine.generation import Generation
@@ -26,6 +27,7 @@ from puna.engine.stats import Stats
 from puna.errors import CancelledError, InputError
 from puna.graph.batch import PAGE_TOKENS
 from puna.models import build_network
+from puna.models.network import Pooling
 from puna.options import GenerationOptions, LoadOptions
 from puna.progress import Progress
 from puna.sampling.logits import Logits, logprobs
@@ -65,7 +67,7 @@ class Model:
         file = loading.read(path, settings)
         network = None if settings.vocab_only else build_network(file)
         self._metadata, self._stats = file.metadata, Stats()
-        self._prompts = Prompts(file.metadata, network.logits.width if network else None)
+        self._prompts = Prompts(file.metadata, network.traits.vocabulary_size if network else None)
         draft = loading.read_draft(draft_paths[0], file, settings) if draft_paths else None
         self._runtime = loading.start(file, network, settings, self._stats, report) if network else None
         self._draft = None
@@ -129,7 +131,7 @@ class Model:
 
     def stream(self, prompt: Prompt, *, sequence: Sequence | None = None, **options: Any) -> Stream:
         """Like `generate`, or given messages like `chat`, with the text delivered as it is drawn."""
-        settings, runtime = GenerationOptions.from_keywords(options), self._running()
+        settings, runtime = GenerationOptions.from_keywords(options), self._generating()
         if sequence is not None and not (isinstance(sequence, Sequence) and sequence in self._sequences):
             raise InputError("sequence must come from this model's sequence()")
         turn, recipe = recipes.prepare(prompt, settings, self._prompts, runtime, self._draft)
@@ -165,9 +167,30 @@ class Model:
         self._running().engine.run(Reading(tokens, rows.__setitem__))
         return rows
 
+    def embed(
+        self,
+        texts: str | Iterable[Text],
+        *,
+        pooling: Pooling | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+    ) -> Any:
+        """A float32 vector for a text, or a matrix with a row for each of many texts or lists of ids.
+
+        With `pooling="none"` a text gives a row for each token, and many texts a list of such matrices.
+        """
+        embedder = Embedder(self._running(), self._prompts, truncate)
+        if isinstance(texts, str):
+            return embedder.embed([texts], pooling, normalize)[0]
+        return embedder.embed(texts, pooling, normalize)
+
+    def rerank(self, query: str, documents: Iterable[str], *, truncate: bool = False) -> list[Ranked]:
+        """The documents as a cross-encoder scores them for the query, best first."""
+        return Embedder(self._running(), self._prompts, truncate).rerank(query, documents)
+
     def sequence(self) -> Sequence:
         """An empty sequence. Pass it to `generate` and the others, and it keeps the prompt and the reply."""
-        self._running()
+        self._generating()
         self._sequences.add(sequence := Sequence(self))
         return sequence
 
@@ -189,8 +212,12 @@ class Model:
             raise InputError(self._why_idle)
         return runtime
 
+    def _generating(self) -> loading.Runtime:
+        (runtime := self._running()).traits.require_generation()
+        return runtime
+
     def _encode(self, prompt: Prompt) -> list[int]:
-        runtime = self._running()
+        runtime = self._generating()
         return runtime.within_context(self._prompts.prepare(prompt, GenerationOptions(), 0).tokens, room=0)
 
 

@@ -70,6 +70,15 @@ class Score:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Ranked:
+    """A document with its place among those given. The score is the model's logit: higher is better."""
+
+    index: int
+    document: str
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class CacheView:
     """The KV cache at one moment, in pages of `page_tokens` tokens."""
 

@@ -156,11 +156,7 @@ class Sequence:
     def _reposition(self, change: Callable[[int], int], start: int, end: int | None) -> None:
         span = self._span(start, end)
         positions = [change(old) if slot in span else old for slot, old in enumerate(self.positions)]
-        if not _within(positions, LAST_POSITION):
-            raise InputError(
-                f"positions must stay from 0 to {LAST_POSITION}, not {min(positions)} to {max(positions)}"
-            )
-        self._edit(list(range(len(self))), positions)
+        self._edit(list(range(len(self))), checked_positions(positions))
 
     def _edit(self, slots: list[int], positions: list[int]) -> None:
         self._run(partial(Cache.edit, history=self._history, slots=slots, positions=positions, later=[]))
@@ -175,6 +171,14 @@ def _integer(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputError(f"{name} must be an integer, not {value!r}")
     return int(value)
+
+
+def checked_positions(positions: list[int]) -> list[int]:
+    if not _within(positions, LAST_POSITION):
+        raise InputError(
+            f"positions must stay from 0 to {LAST_POSITION}, not {min(positions)} to {max(positions)}"
+        )
+    return positions
 
 
 def _within(numbers: list[int], most: int) -> bool:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from puna.convert.settings import Settings
 from puna.convert.weights import Weight
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
-from puna.formats.checkpoints import CONFIG, WEIGHT_INDEX, WEIGHTS
+from puna.formats.checkpoints import CONFIG, POOLING, WEIGHT_INDEX, WEIGHTS
 
 FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 
@@ -38,7 +38,8 @@ class Checkpoint:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Checkpoint":
-        return cls(folder.resolve().name, {path.name: path for path in folder.iterdir() if path.is_file()})
+        paths = {path.name: path for path in folder.iterdir()} | {POOLING: folder / POOLING}
+        return cls(folder.resolve().name, {name: path for name, path in paths.items() if path.is_file()})
 
     def text(self, name: str) -> str:
         try:
@@ -86,6 +87,10 @@ class Checkpoint:
                 return values
 
         return Weight(shape, read)
+
+    def pass_over(self, *prefixes: str) -> None:
+        """Tensors whose names start so may be there, and are not needed."""
+        self._taken.update(name for name in self._tensors if name.startswith(prefixes))
 
     def untaken(self) -> list[str]:
         # Old checkpoints store RoPE's frequencies, which transformers computes afresh.

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from puna.convert.architectures import find_architecture
 from puna.convert.checkpoint import Checkpoint
 from puna.convert.encoding import encode
+from puna.convert.pooling import pooling_metadata
 from puna.convert.vocabulary import vocabulary_metadata
 from puna.convert.weights import Weight
 from puna.errors import InputError, UnsupportedError
@@ -23,6 +24,9 @@ from puna.formats.writer import OutgoingTensor, write_gguf
 from puna.progress import Progress, Reporter, silent
 
 _FILE_TYPE_IDS = {"f32": 0, "f16": 1, "q8_0": 7, "bf16": 32}
+# These are tiny, like vectors. A router's rounding would change which experts run, and llama.cpp needs
+# the two tables so.
+_EXACT = ("ffn_gate_inp.weight", "position_embd.weight", "token_types.weight")
 _BATCH = 1 << 17  # Numbers encoded at once: few enough that every step works in the CPU's cache.
 _WORKERS = min(os.cpu_count() or 1, 4)  # More would only wait for the thread that reads and writes.
 
@@ -64,19 +68,20 @@ def check_convertible(checkpoint: Checkpoint, output: Path) -> dict[str, Any]:
     if output.exists() and not (is_gguf(output) or (output.is_file() and output.stat().st_size == 0)):
         raise InputError(f"{output} exists and is not a GGUF file, so Puna will not replace it")
     architecture = find_architecture(checkpoint)
+    own = pooling_metadata(checkpoint) | architecture.metadata()
     return {
         "general.architecture": architecture.name,
         "general.type": "model",
         "general.name": checkpoint.name,
         "general.quantization_version": 2,
-        **{f"{architecture.name}.{key}": value for key, value in architecture.metadata().items()},
+        **{f"{architecture.name}.{key}": value for key, value in own.items()},
+        **architecture.other_metadata(),
         **vocabulary_metadata(checkpoint, architecture.vocabulary_size),
     }
 
 
 def _format_for(name: str, weight: Weight, file_type: FileType) -> BlockFormat:
-    # Vectors and routers are tiny, and a router's rounding would change which experts run.
-    if len(weight.shape) == 1 or name.endswith("ffn_gate_inp.weight"):
+    if len(weight.shape) == 1 or name.endswith(_EXACT):
         return FORMATS["F32"]
     wanted = FORMATS[file_type.upper()]
     return FORMATS["F16"] if weight.shape[-1] % wanted.columns else wanted

@@ -113,12 +113,14 @@ class Engine:
             self.scheduler.start_over()
         self._step_unfinished = True
         if step := self.scheduler.schedule():
-            rows, row = self._backend.run(list(step.values())), 0
+            rows, row, state = self._backend.run(list(step.values())), 0, 0
             for request, chunk in step.items():
+                if chunk.states:
+                    request.receive_states(chunk, self._backend, state)
                 self.scheduler.record(
                     request, self._deliver_chunk(request, chunk, rows[row : row + chunk.outputs])
                 )
-                row += chunk.outputs
+                row, state = row + chunk.outputs, state + (len(chunk.states) or chunk.outputs)
             self.scheduler.retire()
             stats.plans_reused += stats.steps > 0
             stats.steps += 1

@@ -4,7 +4,7 @@ import sys
 
 from puna.engine.cache import Cache
 from puna.engine.windows import Window
-from puna.graph.batch import Chunk
+from puna.graph.batch import Backend, Chunk
 from puna.memory.history import History, common_length
 from puna.sampling.logits import Logits
 
@@ -37,6 +37,10 @@ class Request:
 
     def receive(self, logits: Logits) -> None:
         """Take the logits that follow token `wanted`. They are valid only during the call."""
+        raise NotImplementedError
+
+    def receive_states(self, chunk: Chunk, backend: Backend, first_row: int) -> None:
+        """Take the results of a chunk that asked for states. They may come again after an eviction."""
         raise NotImplementedError
 
     def guess(self, most: int) -> list[int]:

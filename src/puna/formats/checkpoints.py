@@ -10,10 +10,13 @@ FILE_TYPES: tuple[FileType, ...] = get_args(FileType)
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
+MODULES, POOLING = "modules.json", "1_Pooling/config.json"  # sentence-transformers adds these.
 # Everything that a conversion reads, apart from the weights.
 SETTINGS_FILES = (
     CONFIG,
     WEIGHT_INDEX,
+    MODULES,
+    POOLING,
     "generation_config.json",
     "tokenizer.json",
     "tokenizer.model",

@@ -16,7 +16,15 @@ class Chunk(NamedTuple):
     positions: Sequence[int]  # What RoPE sees of each token.
     first_slot: int  # How many tokens the sequence has in the cache before these.
     pages: Sequence[int]  # Slot `s` is in page `pages[s // PAGE_TOKENS]`.
-    outputs: int  # How many of the last tokens have their results wanted.
+    outputs: int  # How many of the last tokens have their logits wanted.
+    states: range = range(0)  # The tokens whose final hidden states are wanted. If any, the outputs too.
+    types: Sequence[int] = ()  # For each token, which text of a pair it is in. If not given, the first.
+    vectors: NDArray[np.float32] | None = None  # They stand in for the embeddings of the last tokens.
+
+    @property
+    def selected(self) -> range:
+        """The tokens that have to pass the last layer."""
+        return self.states or range(len(self.tokens) - self.outputs, len(self.tokens))
 
 
 Batch: TypeAlias = Sequence[Chunk]
@@ -47,7 +55,10 @@ class Backend(Protocol):
     def cache(self) -> CacheAccess: ...
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
-        """A row for each output, in the batch's order. The next run may overwrite them."""
+        """The rows of its first result, in the batch's order. The next run may overwrite them."""
+
+    def rows_of(self, result: str) -> NDArray[np.float32]:
+        """Likewise, those of any of its results in the last run."""
 
     def close(self) -> None:
         """Free its threads and memory. A second call does nothing."""

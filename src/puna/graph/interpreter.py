@@ -1,12 +1,13 @@
 """The definition of each operation, in NumPy and double precision. Back ends are tested against it."""
 
+import math
 from typing import assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
 from puna.graph import ops
-from puna.graph.batch import PAGE_TOKENS, Batch
+from puna.graph.batch import PAGE_TOKENS, Batch, Chunk
 from puna.graph.tensor import Tensor, in_order
 
 Array = NDArray[np.float64]
@@ -26,8 +27,8 @@ class Interpreter:
 
     def _compute(self, tensor: Tensor, inputs: list[Array], batch: Batch) -> Array:
         match tensor.op:
-            case ops.Embed(table):
-                return table.to_floats()[[token for chunk in batch for token in chunk.tokens]].astype(float)
+            case ops.Embed() as op:
+                return np.vstack([_embed(op, chunk) for chunk in batch])
             case ops.Parameter(vector):
                 return vector.to_floats()[None].astype(float)
             case ops.Add():
@@ -38,6 +39,12 @@ class Interpreter:
                 return inputs[0] * factor
             case ops.Silu():
                 return inputs[0] * np.exp(-np.logaddexp(0, -inputs[0]))
+            case ops.Gelu():
+                return np.asarray(inputs[0] * np.vectorize(math.erfc, [float])(-inputs[0] / math.sqrt(2)) / 2)
+            case ops.Tanh():
+                return np.tanh(inputs[0])
+            case ops.Center():
+                return np.asarray(inputs[0] - inputs[0].mean(1, keepdims=True))
             case ops.RmsNorm(epsilon):
                 return np.asarray(inputs[0] / np.sqrt(np.mean(inputs[0] ** 2, 1, keepdims=True) + epsilon))
             case ops.MatMul(weight) if len(inputs) == 1:
@@ -48,9 +55,11 @@ class Interpreter:
                 return _rotate(rope, inputs[0], [position for chunk in batch for position in chunk.positions])
             case ops.Attention() as attention:
                 return self._attend(tensor, attention, inputs, batch)
-            case ops.SelectOutputs():
+            case ops.Select("selected"):
+                return inputs[0][[n in chunk.selected for chunk in batch for n in range(len(chunk.tokens))]]
+            case ops.Select():
                 return inputs[0][
-                    [n <= chunk.outputs for chunk in batch for n in range(len(chunk.tokens), 0, -1)]
+                    [n <= chunk.outputs for chunk in batch for n in range(len(chunk.selected), 0, -1)]
                 ]
             case ops.Route(used=used):
                 chosen = np.argsort(-inputs[0], axis=1, kind="stable")[:, :used]
@@ -66,10 +75,12 @@ class Interpreter:
         for chunk in batch:
             end = chunk.first_slot + len(chunk.tokens)
             places = [(tensor, chunk.pages[slot // PAGE_TOKENS], slot % PAGE_TOKENS) for slot in range(end)]
-            for slot in range(chunk.first_slot, end):
-                query, key, value = next(rows)
+            own = {slot: next(rows) for slot in range(chunk.first_slot, end)}
+            for slot, (_, key, value) in own.items():
                 self._cache[places[slot]] = key.reshape(op.kv_heads, -1), value.reshape(op.kv_heads, -1)
-                keys, values = zip(*(self._cache[place] for place in places[: slot + 1]), strict=True)
+            for slot, (query, _, _) in own.items():
+                visible = places[: slot + 1] if op.causal else places
+                keys, values = zip(*(self._cache[place] for place in visible), strict=True)
                 scores = np.einsum(
                     "hgd,shd->hgs", query.reshape(op.kv_heads, -1, op.key_size), np.array(keys)
                 )
@@ -77,6 +88,13 @@ class Interpreter:
                     np.einsum("hgs,shd->hgd", _softmax(scores * op.scale), np.array(values)).ravel()
                 )
         return np.array(results)
+
+
+def _embed(op: ops.Embed, chunk: Chunk) -> Array:
+    rows: Array = op.table.to_floats()[list(getattr(chunk, op.by) or [0] * len(chunk.tokens))].astype(float)
+    if op.by == "tokens" and chunk.vectors is not None:
+        rows[len(rows) - len(chunk.vectors) :] = chunk.vectors
+    return rows
 
 
 def _softmax(scores: Array) -> Array:

@@ -1,16 +1,17 @@
 """The operations that models are made of. `interpreter.py` defines what each computes."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from puna.formats.tensor import StoredTensor
 
 
 @dataclass(frozen=True)
 class Embed:
-    """For each token, its row of the table."""
+    """For each token, the row of the table that its id, its position or its type names."""
 
     table: StoredTensor
+    by: Literal["tokens", "positions", "types"] = "tokens"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,21 @@ class Silu:
 
 
 @dataclass(frozen=True)
+class Gelu:
+    """The exact one, and not its approximation by tanh."""
+
+
+@dataclass(frozen=True)
+class Tanh:
+    pass
+
+
+@dataclass(frozen=True)
+class Center:
+    """Each row less its mean."""
+
+
+@dataclass(frozen=True)
 class RmsNorm:
     epsilon: float
 
@@ -64,18 +80,24 @@ class Rope:
 
 @dataclass(frozen=True)
 class Attention:
-    """Causal attention of queries to keys and values, which it keeps for the sequence's later tokens."""
+    """Attention of queries to keys and values.
+
+    If causal, it keeps those for the sequence's later tokens. If not, a chunk must be a whole sequence.
+    """
 
     heads: int
     kv_heads: int
     key_size: int
     value_size: int
     scale: float
+    causal: bool = True
 
 
 @dataclass(frozen=True)
-class SelectOutputs:
-    """Only the rows of the tokens whose results are wanted."""
+class Select:
+    """Of the tokens' rows, those that a chunk selects. Of those in turn, its outputs."""
+
+    kind: Literal["selected", "outputs"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +115,6 @@ class Mix:
     used: int
 
 
-Elementwise: TypeAlias = Add | Multiply | Scale | Silu
-Op: TypeAlias = (
-    Elementwise | Embed | Parameter | RmsNorm | MatMul | Rope | Attention | SelectOutputs | Route | Mix
-)
+Elementwise: TypeAlias = Add | Multiply | Scale | Silu | Gelu | Tanh
+RowWise: TypeAlias = Center | RmsNorm
+Op: TypeAlias = Elementwise | RowWise | Embed | Parameter | MatMul | Rope | Attention | Select | Route | Mix

@@ -11,7 +11,7 @@ from puna.graph import ops
 class Rows:
     """What a tensor has a row for. How many that is, only a batch says."""
 
-    kind: Literal["tokens", "outputs", "constant"]
+    kind: Literal["tokens", "selected", "outputs", "constant"]
     routing: "Tensor | None" = None  # If given, each of those has one row for each expert that it uses.
 
     @property
@@ -37,6 +37,15 @@ class Tensor:
     def silu(self) -> "Tensor":
         return self._with(ops.Silu())
 
+    def gelu(self) -> "Tensor":
+        return self._with(ops.Gelu())
+
+    def tanh(self) -> "Tensor":
+        return self._with(ops.Tanh())
+
+    def center(self) -> "Tensor":
+        return self._with(ops.Center())
+
     def rms_norm(self, epsilon: float) -> "Tensor":
         return self._with(ops.RmsNorm(epsilon))
 
@@ -56,9 +65,13 @@ class Tensor:
         _require(self.rows in (routing.rows, rows), "the routed rows")
         return Tensor(ops.MatMul(weight), (self, routing), rows, width)
 
-    def select_outputs(self) -> "Tensor":
+    def selected(self) -> "Tensor":
         _require(self.rows == Rows("tokens"), "a row for each token")
-        return Tensor(ops.SelectOutputs(), (self,), Rows("outputs"), self.width)
+        return Tensor(ops.Select("selected"), (self,), Rows("selected"), self.width)
+
+    def outputs(self) -> "Tensor":
+        _require(self.rows == Rows("selected"), "the selected rows")
+        return Tensor(ops.Select("outputs"), (self,), Rows("outputs"), self.width)
 
     def route(self, used: int) -> "Tensor":
         _require(0 < used <= self.width and self.rows.routing is None, "enough experts")
@@ -78,9 +91,9 @@ class Tensor:
         return Tensor(op, (self, *others), self.rows, self.width)
 
 
-def embed(table: StoredTensor) -> Tensor:
+def embed(table: StoredTensor, by: Literal["tokens", "positions", "types"] = "tokens") -> Tensor:
     _, width = table.shape
-    return Tensor(ops.Embed(table), (), Rows("tokens"), width)
+    return Tensor(ops.Embed(table, by), (), Rows("tokens"), width)
 
 
 def parameter(vector: StoredTensor) -> Tensor:
@@ -88,18 +101,20 @@ def parameter(vector: StoredTensor) -> Tensor:
     return Tensor(ops.Parameter(vector), (), Rows("constant"), width)
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, heads: int, kv_heads: int, scale: float) -> Tensor:
-    op = ops.Attention(heads, kv_heads, key.width // kv_heads, value.width // kv_heads, scale)
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, heads: int, kv_heads: int, scale: float, causal: bool = True
+) -> Tensor:
+    op = ops.Attention(heads, kv_heads, key.width // kv_heads, value.width // kv_heads, scale, causal)
     widths = (heads * op.key_size, kv_heads * op.key_size, kv_heads * op.value_size)
     _require(heads % kv_heads == 0 and (query.width, key.width, value.width) == widths, "whole heads")
     _require(query.rows == key.rows == value.rows == Rows("tokens"), "a row for each token")
     return Tensor(op, (query, key, value), query.rows, heads * op.value_size)
 
 
-def in_order(result: Tensor) -> list[Tensor]:
-    """All that `result` depends on, and itself, each after its inputs."""
+def in_order(*results: Tensor) -> list[Tensor]:
+    """The results and all that they depend on, each after its inputs."""
     ordered: dict[Tensor, None] = {}
-    waiting = [result]
+    waiting = list(results)
     while waiting:
         missing = [each for each in waiting[-1].inputs if each not in ordered]
         if missing:

@@ -56,9 +56,7 @@ def _converted(folder: Path, tag: str, report: Reporter) -> Path:
 
 def _state(folder: Path) -> str:
     """Changes when any file that a conversion reads does."""
-    paths = [
-        path for path in folder.iterdir() if path.name in SETTINGS_FILES or path.suffix == ".safetensors"
-    ]
+    paths = [*(folder / name for name in SETTINGS_FILES), *folder.glob("*.safetensors")]
     stamps = sorted(
         (path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()
     )

@@ -83,6 +83,13 @@ def exp_in_range(x: Value) -> Value:
     return (series.view(i32) + (shifted.view(i32) << 23)).view(f32)
 
 
+def erfc(x: Value) -> Value:
+    """For an `x` of 0 or more, within 1e-6 of the truth. Abramowitz and Stegun's formula 7.1.26."""
+    t = 1 / fma(x, 0.3275911, 1)
+    series = polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    return series * t * exp_in_range(maximum(-x * x, -40.0))  # Any lower would lead to slow denormal floats.
+
+
 def cos_and_sin(angle: Value) -> tuple[Value, Value]:
     """Of doubles, to well beyond a float's precision."""
     shifted = angle * (1 / math.pi) + 1.5 * 2**52

@@ -1,4 +1,4 @@
-"""Causal attention over paged keys and values.
+"""Attention over paged keys and values.
 
 A task's rows are its tokens' queries for all heads that share one KV head, so that each key is
 read once for all of them. The context is cut into spans at fixed slots. Each span gets a softmax
@@ -58,7 +58,7 @@ class Rows:
         return self.result(row) + rounded_up(self.op.value_size, LANES)
 
     def visible(self, row: Value) -> Value:
-        return self.segment.first_slot + row // self.group + 1
+        return self.segment.first_slot + row // self.group + 1 if self.op.causal else self.segment.chunk_end
 
     def place_in(self, tensor: Pointer, row: Value, head_size: int) -> Pointer:
         token = row_of(tensor, self.segment.first_row + row // self.group, self.op.heads * head_size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, assert_never
 
 from puna.graph import ops
-from puna.jit.arithmetic import exp, fma, fold, lanes_below, sqrt
+from puna.jit.arithmetic import erfc, exp, fma, fold, lanes_below, sqrt
 from puna.jit.control import vectors
 from puna.jit.pointers import Pointer
 from puna.jit.types import LANES, f32, i32
@@ -26,9 +26,9 @@ class Operand:
 
 @dataclass(frozen=True)
 class Apply:
-    """The arguments of `Mix` and `SelectOutputs` are operands, since they read other rows than their own."""
+    """The arguments of `Mix` and `Select` are operands, since they read other rows than their own."""
 
-    op: ops.Elementwise | ops.RmsNorm | ops.Mix | ops.SelectOutputs
+    op: ops.Elementwise | ops.RowWise | ops.Mix | ops.Select
     arguments: tuple["Formula", ...]
 
 
@@ -54,9 +54,11 @@ class RowScope:
         match formula.op:
             case ops.Mix(used):
                 return self._mix(used, *map(self._memory, formula.arguments))
-            case ops.SelectOutputs():
+            case ops.Select():
                 tensor, selected = map(self._memory, formula.arguments)
                 return row_of(tensor, as_index(selected.view(i32)[self.row]), self.width).vector
+            case ops.Center():
+                return self._center(self.evaluate(formula.arguments[0]))
             case ops.RmsNorm(epsilon):
                 return self._rms_norm(epsilon, self.evaluate(formula.arguments[0]))
             case op:
@@ -67,13 +69,21 @@ class RowScope:
         assert isinstance(operand, Operand)
         return Pointer.at(self.operands[operand.index], f32)
 
+    def _center(self, row: Row) -> Row:
+        mean = self._mean(row, lambda x, total: x + total)
+        return lambda column: row(column) - mean
+
     def _rms_norm(self, epsilon: float, row: Row) -> Row:
-        squares = Variable(zeros())
-        for column, count in vectors(self.width):
-            x = row(column) if count == LANES else where(lanes_below(count), row(column), 0)
-            squares.set(fma(x, x, squares))
-        factor = 1 / sqrt(fold(squares) / self.width + epsilon)
+        factor = 1 / sqrt(self._mean(row, lambda x, total: fma(x, x, total)) + epsilon)
         return lambda column: row(column) * factor
+
+    def _mean(self, row: Row, add: Callable[[Value, Value], Value]) -> Value:
+        total = Variable(zeros())
+        for column, count in vectors(self.width):
+            total.set(
+                add(row(column) if count == LANES else where(lanes_below(count), row(column), 0), total)
+            )
+        return fold(total) / self.width
 
     def _mix(self, used: int, results: Pointer, routing: Pointer) -> Row:
         weights = row_of(routing, self.row, 2 * used) + used
@@ -100,5 +110,10 @@ def _elementwise(op: ops.Elementwise, x: Value, *others: Value) -> Value:
             return x * factor
         case ops.Silu():
             return x / (1 + exp(-x))
+        case ops.Gelu():
+            tail = erfc(abs(x) * 0.5**0.5) * 0.5
+            return x * where(x < 0, tail, 1 - tail)
+        case ops.Tanh():
+            return 1 - 2 / (1 + exp(x + x)) + (x - x)  # The last term keeps a NaN, which `exp` drops.
         case _:
             assert_never(op)

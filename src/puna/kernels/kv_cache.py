@@ -15,7 +15,7 @@ from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
 
 SLAB_PAGES = 8
 SEGMENT_TOKENS = 48
-SEGMENT_FIELDS = 4
+SEGMENT_FIELDS = 5
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class CacheLayout:
 class Segment:
     """A task's share of a batch: one KV head of up to SEGMENT_TOKENS consecutive tokens of a sequence.
 
-    `segments` holds (first row, tokens, first slot, where its pages start in `pages`) for each.
+    `segments` holds for each: its first row, tokens and first slot, the slot after its whole chunk, and
+    where its pages start in `pages`.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class Segment:
     ) -> None:
         self.layout, self.head = layout, task.index // count[0]
         record = segments + task.index % count[0] * SEGMENT_FIELDS
-        self.first_row, self.tokens, self.first_slot, table = (
+        self.first_row, self.tokens, self.first_slot, self.chunk_end, table = (
             as_index(record[n]) for n in range(SEGMENT_FIELDS)
         )
         self._pages, self._cache = pages + table, cache + self.head * layout.head_bytes

@@ -3,8 +3,8 @@
 from functools import cache
 
 from puna.formats.blocks import BlockFormat
-from puna.jit.control import loop, vectors
-from puna.jit.pointers import Bytes, Floats, Ints
+from puna.jit.control import loop, vectors, when
+from puna.jit.pointers import Bytes, Floats, Ints, Pointer
 from puna.jit.types import LANES, f32, i8, i32, u8
 from puna.jit.values import as_index
 from puna.kernels.formula import Formula, RowScope
@@ -32,12 +32,18 @@ def compute_rows(formula: Formula, width: int, rounding: Rounding | None) -> Tas
 
 @cache
 def embed_rows(format: BlockFormat, width: int) -> TaskKernel:
-    """Each token's row of a table, read straight from the file."""
+    """Each id's row of a table, read straight from the file. For a negative id, its own row of `given`."""
 
     @task_kernel("embed")
-    def kernel(task: Task, out: Floats, table: Bytes, tokens: Ints) -> None:
-        stored = table + as_index(tokens[task.index]) * format.row_bytes(width)
-        row = row_of(out, task.index, width)
+    def kernel(task: Task, out: Floats, table: Bytes, ids: Ints, given: Floats) -> None:
+        row, id = row_of(out, task.index, width), as_index(ids[task.index])
+        with when(id < 0):
+            for column in loop(0, width, LANES):
+                row[column] = row_of(given, task.index, width).vector(column)
+        with when(id >= 0):
+            read_row(row, table + id * format.row_bytes(width))
+
+    def read_row(row: Pointer, stored: Pointer) -> None:
         if format.name in FLOAT_FORMATS:
             for column, count in vectors(width):
                 row[column] = FLOAT_FORMATS[format.name](

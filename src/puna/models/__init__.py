@@ -1,20 +1,19 @@
-"""Architectures. Each is a function that builds the graph from token ids to logits."""
-
-from dataclasses import dataclass
+"""Architectures. Each is a function that builds the graph from token ids to its results."""
 
 from puna.errors import UnsupportedError
 from puna.formats.reader import GGUFFile
-from puna.graph.tensor import Tensor
-from puna.models import granite, llama
+from puna.models import bert, granite, llama
+from puna.models.network import Network
 from puna.models.source import Source
 
-ARCHITECTURES = {"llama": llama.build, "granite": granite.build, "granitemoe": granite.build}
+ARCHITECTURES = {
+    "llama": llama.build,
+    "granite": granite.build,
+    "granitemoe": granite.build,
+    "bert": bert.build,
+}
 
-
-@dataclass(frozen=True)
-class Network:
-    logits: Tensor
-    trained_context: int
+__all__ = ["Network", "build_network"]
 
 
 def build_network(file: GGUFFile) -> Network:
@@ -24,6 +23,6 @@ def build_network(file: GGUFFile) -> Network:
         raise UnsupportedError(
             f"architecture {source.architecture[:80]!r} is not supported; Puna runs {known}"
         )
-    logits = ARCHITECTURES[source.architecture](source)
+    network = Network(ARCHITECTURES[source.architecture](source), source)
     source.check_all_used()
-    return Network(logits, source.count("context_length"))
+    return network

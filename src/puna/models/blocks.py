@@ -3,6 +3,7 @@
 from puna.errors import ModelFileError
 from puna.graph.ops import Rope
 from puna.graph.tensor import Tensor, attention, embed, parameter
+from puna.models.network import Results
 from puna.models.source import Source
 
 # Kernels are unrolled over these, so absurd values would take long to compile.
@@ -10,8 +11,9 @@ LARGEST_HEAD, MOST_EXPERTS_USED = 1024, 64
 
 
 class Blocks:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, causal: bool = True) -> None:
         self.source = source
+        self.causal = source.metadata.flag(source.key("attention.causal"), causal)
         self.layers = source.count("block_count")
         self.width = source.count("embedding_length")
         self.heads = source.count("attention.head_count", most=self.width)
@@ -25,9 +27,11 @@ class Blocks:
     def embedding(self) -> Tensor:
         return embed(self.source.tensor("token_embd.weight", self.source.vocabulary_size(), self.width))
 
-    def logits(self, x: Tensor) -> Tensor:
+    def decoder_results(self, x: Tensor, logit_scale: float = 1) -> Results:
+        states = self.rms_norm("output_norm", x)
         name = "output" if self.source.has("output.weight") else "token_embd"
-        return self.linear(name, self.rms_norm("output_norm", x), self.source.vocabulary_size())
+        logits = self.linear(name, states.outputs(), self.source.vocabulary_size())
+        return Results(logits=logits * logit_scale, states=states)
 
     def linear(self, name: str, x: Tensor, width: int) -> Tensor:
         y = x.matmul(self.source.tensor(f"{name}.weight", width, x.width))
@@ -37,6 +41,10 @@ class Blocks:
         epsilon = self.source.positive("attention.layer_norm_rms_epsilon")
         return x.rms_norm(epsilon) * self._vector(f"{name}.weight", x.width)
 
+    def layer_norm(self, name: str, x: Tensor) -> Tensor:
+        normed = x.center().rms_norm(self.source.positive("attention.layer_norm_epsilon"))
+        return normed * self._vector(f"{name}.weight", x.width) + self._vector(f"{name}.bias", x.width)
+
     def attend(self, layer: str, x: Tensor, rope: Rope | None, scale: float) -> Tensor:
         """Up to the heads' results. The output projection is left to the caller."""
         query = self.linear(f"{layer}.attn_q", x, self.heads * self.key_size)
@@ -44,7 +52,7 @@ class Blocks:
         value = self.linear(f"{layer}.attn_v", x, self.kv_heads * self.value_size)
         if rope is not None:
             query, key = query.rope(rope), key.rope(rope)
-        return attention(query, key, value, self.heads, self.kv_heads, scale)
+        return attention(query, key, value, self.heads, self.kv_heads, scale, self.causal)
 
     def swiglu(self, layer: str, x: Tensor, hidden: int, suffix: str = "") -> Tensor:
         gate, up = (self.linear(f"{layer}.ffn_{part}{suffix}", x, hidden) for part in ("gate", "up"))

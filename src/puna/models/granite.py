@@ -1,13 +1,13 @@
 """Granite, dense or with experts: Llama with four scales."""
 
-from puna.graph.tensor import Tensor
 from puna.models import llama
 from puna.models.blocks import Blocks
+from puna.models.network import Results
 from puna.models.rope import read_rope
 from puna.models.source import Source
 
 
-def build(source: Source) -> Tensor:
+def build(source: Source) -> Results:
     blocks = Blocks(source)
     x = blocks.embedding() * source.positive("embedding_scale", 1.0)
     # Granite's files use this key to switch RoPE off.
@@ -19,4 +19,4 @@ def build(source: Source) -> Tensor:
         attention_scale=source.positive("attention.scale", blocks.key_size**-0.5),
         residual_scale=source.positive("residual_scale", 1.0),
     )
-    return blocks.logits(x) * (1 / source.positive("logit_scale"))
+    return blocks.decoder_results(x, 1 / source.positive("logit_scale"))

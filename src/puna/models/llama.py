@@ -3,15 +3,16 @@
 from puna.graph.ops import Rope
 from puna.graph.tensor import Tensor
 from puna.models.blocks import Blocks
+from puna.models.network import Results
 from puna.models.rope import read_rope
 from puna.models.source import Source
 
 
-def build(source: Source) -> Tensor:
+def build(source: Source) -> Results:
     blocks = Blocks(source)
     x = blocks.embedding()
     rope = read_rope(source, blocks.key_size, halves=False)
-    return blocks.logits(layers(blocks, x, rope, blocks.key_size**-0.5))
+    return blocks.decoder_results(layers(blocks, x, rope, blocks.key_size**-0.5))
 
 
 def layers(
@@ -21,7 +22,7 @@ def layers(
         layer = f"blk.{index}"
         heads = blocks.attend(layer, blocks.rms_norm(f"{layer}.attn_norm", x), rope, attention_scale)
         if index == blocks.layers - 1:  # Once the last keys are stored, only the wanted rows matter.
-            x, heads = x.select_outputs(), heads.select_outputs()
+            x, heads = x.selected(), heads.selected()
         x = x + blocks.linear(f"{layer}.attn_output", heads, x.width) * residual_scale
         x = x + blocks.feed_forward(layer, blocks.rms_norm(f"{layer}.ffn_norm", x)) * residual_scale
     return x

@@ -1,5 +1,7 @@
 """A file as an architecture sees it: settings and tensors, each checked against what is expected."""
 
+from dataclasses import replace
+
 from puna.errors import ModelFileError, UnsupportedError
 from puna.formats.reader import GGUFFile
 from puna.formats.tensor import StoredTensor
@@ -36,14 +38,18 @@ class Source:
 
     def tensor(self, name: str, *shape: int) -> StoredTensor:
         tensor = self._find(name)
+        if (1, *tensor.shape) == shape:  # llama.cpp's quantizer writes a matrix of one row as a vector.
+            tensor = replace(tensor, shape=shape)
         if tensor.shape != shape:
             raise ModelFileError(f"tensor {name} has shape {tensor.shape}, but the metadata implies {shape}")
         self._unused.pop(name, None)
         return tensor
 
+    def rows(self, name: str) -> int:
+        return (1, *self._find(name).shape)[-2]
+
     def vocabulary_size(self) -> int:
-        rows = self._find("token_embd.weight").shape[0]
-        return self.count("vocab_size", rows)
+        return self.count("vocab_size", self.rows("token_embd.weight"))
 
     def check_all_used(self) -> None:
         """A tensor that is left over would have changed the result."""

@@ -25,6 +25,8 @@ class Scheme(ABC):
     space: ClassVar[str] = SPACE  # How tokens write one.
     default_ids: ClassVar[Mapping[str, int]] = {}  # By role, for a file that does not say.
 
+    closes_with_sep: ClassVar[bool] = False
+
     adds_space = False  # Whether `encode` puts a space before its text.
     needs_bos = needs_eos = False
 

@@ -25,6 +25,7 @@ class Tokenizer:
         self.size = len(vocabulary.texts)
         self.special = scheme.special
         self.bos, self.eos, self.end_tokens = self.special.bos, self.special.eos, self.special.end
+        self.closing = scheme.closing
         self.adds_space, self.needs_bos = scheme.adds_space, scheme.needs_bos
         if self.needs_bos and self.bos is None:
             raise ModelFileError("the vocabulary asks for a BOS token but names none")
@@ -61,6 +62,13 @@ class Tokenizer:
         if add_eos and closing is not None and tokens[-1:] != [closing]:
             tokens.append(closing)
         return tokens
+
+    def encode_pair(self, first: str, second: str) -> tuple[list[int], int]:
+        """Two texts as a cross-encoder takes them, and where the second one starts."""
+        opening, rest = self.encode(first, add_bos=True, add_eos=True), self.encode(second, add_eos=True)
+        # BERT's SEP has closed the first text. RoBERTa has its EOS there, and then a separator too.
+        between = [] if self._scheme.closes_with_sep or self.special.sep is None else [self.special.sep]
+        return opening + between + rest, len(opening)
 
     def encode_mixed(
         self, text: str, trusted: Callable[[int, int], bool], *, add_bos: bool, markup: Iterable[int] = ()

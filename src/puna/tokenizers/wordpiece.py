@@ -33,7 +33,7 @@ _IDEOGRAPH = re.compile(
 
 class WordPiece(Scheme):
     default_ids: ClassVar = {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103}
-    adds_space = True
+    closes_with_sep = adds_space = True
 
     def __init__(self, metadata: Metadata, vocabulary: Vocabulary) -> None:
         super().__init__(metadata, vocabulary)

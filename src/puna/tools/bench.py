@@ -65,6 +65,7 @@ class Bench:
         )
         file = loading.read(path, options)
         self._network, self._workload = build_network(file), workload
+        self._network.traits.require_generation()
         self._stats, self._random = Stats(), random.Random(0)
         self._runtime = loading.start(file, self._network, options, self._stats, report)
         self.settings = self._runtime.plan.settings
@@ -100,7 +101,7 @@ class Bench:
         weights, operations = self._step_cost(total / steps, len(contexts) if phase == "decode" else 0)
         # Each step of a sequence reads all of that sequence's cache.
         passes = total if phase == "decode" else max(steps, len(contexts))
-        token_bytes = memory_needs(self._network.logits, self.settings.cache_types)[1]
+        token_bytes = memory_needs(self._network.results, self.settings.cache_types)[1]
         read = steps * weights + passes * token_bytes * (depth + tokens / 2)
         return Timing(
             phase, depth, len(contexts), total / taken, read / taken, steps * operations / taken, profile
@@ -109,7 +110,7 @@ class Bench:
     def _step_cost(self, tokens: float, outputs: float) -> tuple[float, float]:
         """The bytes of weights that a step reads, if experts are chosen at random, and its operations."""
         read = operations = 0.0
-        for tensor in in_order(self._network.logits):
+        for tensor in in_order(*self._network.results.values()):
             if isinstance(tensor.op, ops.MatMul):
                 weight, rows = tensor.op.weight, tokens if tensor.rows.kind == "tokens" else outputs
                 used = tensor.rows.repeat / math.prod(weight.shape[:-2])
@@ -122,12 +123,12 @@ class Bench:
         return now.value
 
     def _tokens(self, count: int) -> list[int]:
-        return self._random.choices(range(self._network.logits.width), k=count)
+        return self._random.choices(range(self._network.traits.vocabulary_size), k=count)
 
     def _start(self, contexts: list[list[int]], prompt: int, reply: int) -> list[Generation]:
         requests, options, isa = [], GenerationOptions(seed=0), self.settings.isa
         for context in contexts:
-            sampler = Sampler(options, self._network.logits.width, isa, None)
+            sampler = Sampler(options, self._network.traits.vocabulary_size, isa, None)
             recipe = Recipe(options=options, isa=isa, most_tokens=reply, sampler=sampler)
             requests.append(Generation(context + self._tokens(prompt), recipe))
             self._runtime.engine.submit(requests[-1])

@@ -1,29 +1,42 @@
 """A batch, checked and laid out where the kernels read it."""
 
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from puna.backends.cpu.machine import allocate
 from puna.errors import InputError
-from puna.graph.batch import Batch, pages_for
+from puna.graph import ops
+from puna.graph.batch import Batch, Chunk, pages_for
+from puna.graph.tensor import Tensor
 from puna.kernels.kv_cache import SEGMENT_FIELDS, SEGMENT_TOKENS
+from puna.kernels.tasks import row_stride
 
-KINDS = ("tokens", "outputs", "segments")
+KINDS = ("tokens", "selected", "outputs", "segments")
+LISTS = (*KINDS, "positions", "types", "pages")
 
 
 class Inputs:
-    def __init__(self, max_tokens: int, max_outputs: int, page_count: int, vocabulary_size: int) -> None:
-        self.max_tokens, self.max_outputs = max_tokens, max_outputs
-        self._page_count, self._vocabulary_size = page_count, vocabulary_size
+    """`selected` lists rows among the tokens, and `outputs` rows among the selected."""
+
+    def __init__(self, max_tokens: int, max_outputs: int, page_count: int, tensors: Sequence[Tensor]) -> None:
+        self.max_tokens, self.max_outputs, self._page_count = max_tokens, max_outputs, page_count
+        tables = [each.op for each in tensors if isinstance(each.op, ops.Embed)]
+        self._limits = {"pages": page_count}  # The numbers in these lists are used as indices.
+        for each in sorted(tables, key=lambda each: -each.table.shape[0]):
+            self._limits[each.by] = each.table.shape[0]
+        self._width = max(each.table.shape[1] for each in tables)
         self._counts = np.zeros(len(KINDS), np.int64)
         # Sequences share pages, so each may list them all. Only the part in use takes memory.
-        lengths = max_tokens, max_tokens, max_outputs, max_tokens * SEGMENT_FIELDS, max_tokens * page_count
-        arrays = [allocate(4 * length) for length in lengths]
-        self.tokens, self.positions, self.output_rows, self.segments, self.pages = arrays
+        per_token = {"segments": SEGMENT_FIELDS, "pages": page_count}
+        self.lists = {name: allocate(4 * max_tokens * per_token.get(name, 1)) for name in LISTS}
+        self.vectors = (
+            allocate(4 * max_tokens * row_stride(self._width)).view(np.float32).reshape(max_tokens, -1)
+        )
         # With the CPU's caches as cold as a step leaves them, `struct` writes much faster than NumPy.
-        self._views, self._counts_view = [each.data for each in arrays], self._counts.data
+        self._views, self._counts_view = [each.data for each in self.lists.values()], self._counts.data
 
     def count(self, kind: str) -> NDArray[np.int64]:
         """The word that says how many of these the batch has."""
@@ -31,31 +44,48 @@ class Inputs:
 
     def fill(self, batch: Batch) -> None:
         """Kernels check nothing, so this checks everything."""
-        lists: list[list[int]] = [[], [], [], [], []]
-        tokens, positions, output_rows, segments, pages = lists
-        for own_tokens, own_positions, first_slot, own_pages, outputs in batch:
-            row, count = len(tokens), len(own_tokens)
-            needed = pages_for(first_slot + count)
-            if not (0 < count == len(own_positions) and 0 <= outputs <= count):
-                raise InputError("a chunk's tokens, positions and outputs do not agree")
-            if first_slot < 0 or needed > len(own_pages) or needed > self._page_count:
-                raise InputError("a chunk lacks pages for its tokens")
+        lists: dict[str, list[int]] = {name: [] for name in LISTS}
+        tokens, selected, outputs, segments, positions, types, pages = lists.values()
+        given = []
+        for chunk in batch:
+            row, count, own = len(tokens), len(chunk.tokens), chunk.selected
+            self._check(chunk, count, own)
+            first, end = chunk.first_slot, chunk.first_slot + count
             for start in range(0, count, SEGMENT_TOKENS):
-                segments += row + start, min(SEGMENT_TOKENS, count - start), first_slot + start, len(pages)
-            tokens += own_tokens
-            positions += own_positions
-            pages += own_pages[:needed]
-            output_rows += range(row + count - outputs, row + count)
-        if not 0 < len(tokens) <= self.max_tokens or len(output_rows) > self.max_outputs:
+                segments += row + start, min(SEGMENT_TOKENS, count - start), first + start, end, len(pages)
+            tokens += chunk.tokens
+            positions += chunk.positions
+            types += chunk.types or [0] * count
+            pages += chunk.pages[: pages_for(end)]
+            selected += range(row + own.start, row + own.stop)
+            outputs += range(len(selected) - chunk.outputs, len(selected))
+            if chunk.vectors is not None:
+                given.append((slice(row + count - len(chunk.vectors), row + count), chunk.vectors))
+        if not 0 < len(tokens) <= self.max_tokens or len(outputs) > self.max_outputs:
             raise InputError(
                 f"a step takes 1 to {self.max_tokens} tokens and at most {self.max_outputs} outputs"
             )
-        if min(tokens) < 0 or max(tokens) >= self._vocabulary_size:
-            raise InputError(f"token ids must be from 0 to {self._vocabulary_size - 1}")
-        if min(pages) < 0 or max(pages) >= self._page_count:
-            raise InputError(f"pages must be from 0 to {self._page_count - 1}")
-        for view, numbers in zip(self._views, lists, strict=True):
+        for name, limit in self._limits.items():
+            if min(lists[name]) < 0 or max(lists[name]) >= limit:
+                raise InputError(f"{name} must be from 0 to {limit - 1}")
+        for rows, vectors in given:
+            self.vectors[rows, : self._width], tokens[rows] = vectors, [-1] * len(vectors)
+        for view, numbers in zip(self._views, lists.values(), strict=True):
             struct.pack_into(f"{len(numbers)}i", view, 0, *numbers)
-        struct.pack_into(
-            "3q", self._counts_view, 0, len(tokens), len(output_rows), len(segments) // SEGMENT_FIELDS
-        )
+        counts = len(tokens), len(selected), len(outputs), len(segments) // SEGMENT_FIELDS
+        struct.pack_into("4q", self._counts_view, 0, *counts)
+
+    def _check(self, chunk: Chunk, count: int, selected: range) -> None:
+        if not (
+            0 < count == len(chunk.positions)
+            and len(chunk.types) in (0, count)
+            and 0 <= selected.start <= selected.stop <= count
+            and 0 <= chunk.outputs <= len(selected)
+            and (chunk.outputs == 0 or selected.stop == count)
+            and (chunk.vectors is None or len(chunk.vectors) <= count)
+        ):
+            raise InputError("a chunk's tokens, positions and outputs do not agree")
+        if chunk.first_slot < 0 or pages_for(chunk.first_slot + count) > min(
+            len(chunk.pages), self._page_count
+        ):
+            raise InputError("a chunk lacks pages for its tokens")

@@ -66,9 +66,9 @@ class Lowering:
         out = self._float_buffer(tensor.rows, tensor.width)
         add, each_row = self.schedule.add, self._each(tensor.rows)
         match tensor.op:
-            case ops.Embed(table):
+            case ops.Embed(table, by):
                 kernel = embed_rows(table.format, tensor.width)
-                return add(kernel, each_row, out, table.data, self._inputs.tokens)
+                return add(kernel, each_row, out, table.data, self._inputs.lists[by], self._inputs.vectors)
             case ops.Rope() as rope:
                 turns = self._once(rope, lambda: self._turns(rope))
                 return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)
@@ -104,9 +104,9 @@ class Lowering:
                 return Operand("product", len(products) - 1)
             case ops.Mix() as op if products is None:
                 return Apply(op, tuple(operand(self.floats(each)) for each in tensor.inputs))
-            case ops.SelectOutputs() as op if products is None:
-                return Apply(op, (operand(self.floats(tensor.inputs[0])), operand(self._inputs.output_rows)))
-            case op if isinstance(op, ops.Elementwise) or (isinstance(op, ops.RmsNorm) and products is None):
+            case ops.Select(kind) as op if products is None:
+                return Apply(op, (operand(self.floats(tensor.inputs[0])), operand(self._inputs.lists[kind])))
+            case op if isinstance(op, ops.Elementwise) or (isinstance(op, ops.RowWise) and products is None):
                 return Apply(op, tuple(self._formula(each, operands, products) for each in tensor.inputs))
         return operand(self.floats(tensor))
 
@@ -154,20 +154,21 @@ class Lowering:
 
     def _turns(self, rope: ops.Rope) -> Buffer:
         rows, width = Rows("tokens"), turns_width(rope)
-        arguments = self._constant(column_frequencies(rope)), self._inputs.positions
+        arguments = self._constant(column_frequencies(rope)), self._inputs.lists["positions"]
         kernel = compute_turns(width, rope.magnitude)
         return self.schedule.add(kernel, self._each(rows), self._float_buffer(rows, width), *arguments)
 
     def _attention(self, op: ops.Attention, out: Buffer, inputs: Sequence[Tensor]) -> Buffer:
         queries, keys, values = map(self.floats, inputs)
         layout, count = self._settings.cache_types.layout(op), self._inputs.count("segments")
-        pages, last_on_keys = allocate(layout.size(self._settings.page_count)), inputs[1].op
-        self.caches.append(
-            LayerCache(layout, pages, last_on_keys if isinstance(last_on_keys, ops.Rope) else None)
-        )
+        # Full attention keeps nothing for later steps, so its layers take turns in the same pages.
+        if op.causal or not any(each.layout == layout for each in self.caches[-1:]):
+            rope = inputs[1].op if isinstance(inputs[1].op, ops.Rope) else None
+            self.caches.append(LayerCache(layout, allocate(layout.size(self._settings.page_count)), rope))
+        pages = self.caches[-1].pages
         cache = Buffer(pages.size, lasting=True, address=pages.ctypes.data)
         tasks = Tasks(count, op.kv_heads, most=self._inputs.max_tokens)
-        segments = count, self._inputs.segments, self._inputs.pages
+        segments = count, self._inputs.lists["segments"], self._inputs.lists["pages"]
         self.schedule.add(store_kv(layout), tasks, cache, keys, values, *segments)
         return self.schedule.add(attend(layout), tasks, out, queries, cache, *segments)
 
@@ -179,7 +180,7 @@ class Lowering:
         return Tasks(self._inputs.count(rows.kind), rows.repeat, most=self._most(Rows(rows.kind)))
 
     def _most(self, rows: Rows) -> int:
-        return rows.repeat * (self._inputs.max_tokens if rows.kind == "tokens" else self._inputs.max_outputs)
+        return rows.repeat * (self._inputs.max_outputs if rows.kind == "outputs" else self._inputs.max_tokens)
 
     def _float_buffer(self, rows: Rows, width: int) -> Buffer:
         return Buffer(4 * self._most(rows) * row_stride(width))

@@ -1,12 +1,13 @@
 """One short class for each architecture, found by the name that a config gives it."""
 
-from puna.convert.architectures.decoder import Decoder
+from puna.convert.architectures.base import Architecture
+from puna.convert.architectures.bert import Bert, Roberta
 from puna.convert.architectures.granite import Granite, GraniteMoe
 from puna.convert.architectures.llama import Llama, Mistral, Mixtral
 from puna.convert.checkpoint import Checkpoint
 from puna.errors import UnsupportedError
 
-ARCHITECTURES: dict[str, type[Decoder]] = {
+ARCHITECTURES: dict[str, type[Architecture]] = {
     "LlamaForCausalLM": Llama,
     "LLaMAForCausalLM": Llama,
     "MistralForCausalLM": Mistral,
@@ -14,10 +15,15 @@ ARCHITECTURES: dict[str, type[Decoder]] = {
     "GraniteForCausalLM": Granite,
     "GraniteMoeForCausalLM": GraniteMoe,
     "GraniteMoeSharedForCausalLM": GraniteMoe,
+    **{
+        family + head: encoder
+        for family, encoder in [("Bert", Bert), ("Roberta", Roberta), ("XLMRoberta", Roberta)]
+        for head in ("Model", "ForMaskedLM", "ForSequenceClassification")
+    },
 }
 
 
-def find_architecture(checkpoint: Checkpoint) -> Decoder:
+def find_architecture(checkpoint: Checkpoint) -> Architecture:
     name = next(iter(checkpoint.config.texts("architectures")), "")
     if name not in ARCHITECTURES:
         known = ", ".join(sorted({each.__name__ for each in ARCHITECTURES.values()}))

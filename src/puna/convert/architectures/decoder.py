@@ -1,38 +1,25 @@
 """The transformer that most checkpoints are. An architecture overrides only the parts where it differs."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from puna.convert.architectures.base import Architecture, Tensors
 from puna.convert.checkpoint import Checkpoint
 from puna.convert.rope import read_rope
 from puna.convert.weights import Weight, with_adjacent_pairs
-from puna.errors import ModelFileError, UnsupportedError
-
-Tensors = Iterator[tuple[str, Weight]]  # By their names in GGUF.
+from puna.errors import ModelFileError
 
 
-class Decoder:
-    name: ClassVar[str]  # The architecture, in GGUF.
+class Decoder(Architecture):
     adjacent_rope_pairs: ClassVar[bool] = False  # Whether GGUF's form of it rotates neighbouring rows.
     # What transformers assumes when a config is silent.
     default_rope_base: ClassVar[float] = 10_000.0
     default_norm_epsilon: ClassVar[float] = 1e-6
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
-        self.config = config = checkpoint.config
-        if "quantization_config" in config:
-            raise UnsupportedError("the checkpoint is already quantized; convert the unquantized one")
-        if "AutoModelForCausalLM" in config.section("auto_map"):
-            raise UnsupportedError("the checkpoint brings model code of its own, which Puna cannot convert")
+        super().__init__(checkpoint)
+        config = self.config
         config.allow_only("hidden_act", "silu", "swish")
         config.allow_only("rope_interleaved", False)
-        self.vocabulary_size = config.size("vocab_size")
-        self.layers = config.size("num_hidden_layers")
-        self.context = config.size("max_position_embeddings")
-        self.width = config.size("hidden_size")
-        self.ffn_width = config.size("intermediate_size")
-        self.heads = config.size("num_attention_heads")
         self.kv_heads = config.size("num_key_value_heads", self.heads)
         self.head_size = config.size("head_dim", self.width // self.heads)
         if self.heads % self.kv_heads or self.head_size % 2:
@@ -43,14 +30,7 @@ class Decoder:
         self.rope = read_rope(config, self.head_size, self.context, self.default_rope_base)
 
     def metadata(self) -> dict[str, Any]:
-        """The keys that go under the architecture's name."""
-        return {
-            "vocab_size": self.vocabulary_size,
-            "block_count": self.layers,
-            "context_length": self.context,
-            "embedding_length": self.width,
-            "feed_forward_length": self.ffn_width,
-            "attention.head_count": self.heads,
+        return super().metadata() | {
             "attention.head_count_kv": self.kv_heads,
             "attention.key_length": self.head_size,
             "attention.value_length": self.head_size,
@@ -99,8 +79,3 @@ class Decoder:
         yield from self.linear("ffn_gate", f"{prefix}.mlp.gate_proj", self.ffn_width, self.width, bias)
         yield from self.linear("ffn_up", f"{prefix}.mlp.up_proj", self.ffn_width, self.width, bias)
         yield from self.linear("ffn_down", f"{prefix}.mlp.down_proj", self.width, self.ffn_width, bias)
-
-    def linear(self, name: str, source: str, rows: int, columns: int, bias: bool = False) -> Tensors:
-        yield f"{name}.weight", self.checkpoint.take(f"{source}.weight", rows, columns)
-        if bias:
-            yield f"{name}.bias", self.checkpoint.take(f"{source}.bias", rows)

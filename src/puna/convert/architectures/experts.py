@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from puna.convert.architectures.decoder import Decoder, Tensors
+from puna.convert.architectures.base import Tensors
+from puna.convert.architectures.decoder import Decoder
 from puna.convert.checkpoint import Checkpoint
 from puna.convert.weights import Weight, row_halves, stacked
 from puna.errors import ModelFileError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from puna.convert.architectures.decoder import Tensors
+from puna.convert.architectures.base import Tensors
 from puna.convert.architectures.experts import ExpertDecoder
 from puna.convert.architectures.llama import Llama
 from puna.convert.weights import row_halves

@@ -19,7 +19,7 @@ def vocabulary_metadata(checkpoint: Checkpoint, size: int) -> dict[str, Any]:
         table = read_tokenizer_json(checkpoint.settings("tokenizer.json"))
     elif "tokenizer.model" in checkpoint.files:
         table = read_tokenizer_model(checkpoint.files["tokenizer.model"].read_bytes())
-    elif settings or checkpoint.files.keys() & {"vocab.json", "tekken.json"}:
+    elif settings or checkpoint.files.keys() & {"vocab.json", "vocab.txt", "tekken.json"}:
         raise UnsupportedError(
             "the checkpoint's tokenizer has no tokenizer.json or tokenizer.model to convert"
         )

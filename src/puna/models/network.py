@@ -1,0 +1,54 @@
+"""What an architecture computes, and what follows from that for those who run it."""
+
+import sys
+from dataclasses import dataclass
+from typing import Literal, NotRequired, TypeAlias, TypedDict, cast, get_args
+
+from puna.errors import InputError
+from puna.graph import ops
+from puna.graph.tensor import Tensor, in_order
+from puna.models.source import Source
+
+Pooling: TypeAlias = Literal["none", "mean", "cls", "last", "rank"]
+POOLINGS: tuple[Pooling, ...] = get_args(Pooling)  # GGUF numbers them in this order.
+
+
+class Results(TypedDict):
+    logits: NotRequired[Tensor]  # For each output.
+    states: Tensor  # The last layer's, for each selected token.
+    ranks: NotRequired[Tensor]  # A classifier's scores, for each selected token.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """Unlike the graph, these do not keep the model's file open."""
+
+    widths: dict[str, int]  # Of each result.
+    vocabulary_size: int
+    token_types: int
+    positions: int  # A model that has learnt each one cannot go past them.
+    trained_context: int
+    causal: bool
+    pooling: Pooling | None  # None where the file does not say.
+
+    def require_generation(self) -> None:
+        if "logits" not in self.widths or not self.causal:
+            raise InputError("the model is an encoder: it embeds or ranks texts, and cannot continue them")
+
+
+class Network:
+    def __init__(self, results: Results, source: Source) -> None:
+        self.results = cast(dict[str, Tensor], results)
+        operations = [tensor.op for tensor in in_order(*self.results.values())]
+        tables = {op.by: op.table.shape[0] for op in operations if isinstance(op, ops.Embed)}
+        positions = tables.get("positions", sys.maxsize)
+        pooling = source.count("pooling_type", -1, least=-1, most=len(POOLINGS) - 1)
+        self.traits = Traits(
+            widths={name: tensor.width for name, tensor in self.results.items()},
+            vocabulary_size=tables["tokens"],
+            token_types=tables.get("types", 1),
+            positions=positions,
+            trained_context=min(source.count("context_length"), positions),
+            causal=all(op.causal for op in operations if isinstance(op, ops.Attention)),
+            pooling=POOLINGS[pooling] if pooling >= 0 else "rank" if "ranks" in results else None,
+        )
