@@ -1,0 +1,1 @@
+"""The calls of llama.cpp's C interface, as llama-cpp-python binds them, answered by Puna."""

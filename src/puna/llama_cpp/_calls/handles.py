@@ -1,0 +1,105 @@
+"""What stands for a model and for a context. A model is also its vocabulary, and a context its memory."""
+
+import math
+import os
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from puna.api import Model, Sequence
+from puna.api.prompts import Prompts
+from puna.errors import InputError
+from puna.formats.reader import read_gguf
+from puna.llama_cpp._calls.constants import LLAMA_DEFAULT_SEED
+from puna.llama_cpp._calls.overrides import listed_overrides, rope_overrides
+from puna.llama_cpp._calls.parameters import MOST_SEQUENCES, load_options, pooling_of, rounded_context
+from puna.llama_cpp._calls.structures import llama_context_params, llama_model_params
+from puna.models import build_network
+from puna.tokenizers import Tokenizer
+
+
+class ModelHandle:
+    """A checked file. Its weights are loaded by each context, since they are packed for its settings.
+
+    `overrides` join the parameters' `kv_overrides`.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], params: llama_model_params, overrides: Mapping[str, Any] = {}
+    ) -> None:
+        self.path, self.params = Path(path).absolute(), llama_model_params.from_buffer_copy(params)
+        self.overrides = {**listed_overrides(params), **overrides}
+        file = read_gguf(self.path, self.overrides)
+        self.metadata = file.metadata
+        self.traits = None if params.vocab_only else build_network(file).traits
+        self.size = sum(tensor.data.size for tensor in file.tensors.values())
+        self.parameter_count = sum(math.prod(tensor.shape) for tensor in file.tensors.values())
+        self.closed = False
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts(self.metadata, self.traits.vocabulary_size if self.traits else None)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.prompts.with_vocabulary()
+
+    def setting(self, name: str, default: Any = 0) -> Any:
+        """A key of the model's architecture, such as `embedding_length`."""
+        return self.metadata.get(f"{self.metadata.text('general.architecture', '')}.{name}", default)
+
+    def close(self) -> None:
+        self.closed = True
+
+
+@dataclass
+class Outputs:
+    """What the last batch gave. The matrices have a row for each of the `indices` in that batch."""
+
+    logits: NDArray[np.float32] | None = None
+    indices: list[int] = field(default_factory=lambda: [0])
+    embeddings: NDArray[np.float32] | None = None
+    pooled: dict[int, NDArray[np.float32]] = field(default_factory=dict)  # By sequence.
+
+
+class ContextHandle:
+    """A running `puna.Model` and its numbered sequences.
+
+    Whoever else feeds them sets `outputs`, so that `llama_get_logits` and the samplers see the result.
+    """
+
+    def __init__(self, source: ModelHandle, params: llama_context_params) -> None:
+        options = load_options(source.params, params, source.traits)
+        overrides = source.overrides | rope_overrides(params, source.metadata)
+        self.source, self.params = source, llama_context_params.from_buffer_copy(params)
+        self.pooling = pooling_of(params, source.traits)
+        self.embeddings: bool = params.embeddings or params.embedding
+        self.model = Model(source.path, overrides=overrides, **options)
+        source.prompts = self.model._prompts  # One tokenizer serves both.
+        self.n_ctx: int = (
+            self.model.context
+            if source.traits
+            else rounded_context(params.n_ctx or source.setting("context_length"))
+        )
+        self.sequences: dict[int, Sequence] = {}
+        self.outputs = Outputs()
+        self.random = random.Random(None if params.seed == LLAMA_DEFAULT_SEED else params.seed)
+        self.closed = False
+
+    def sequence(self, id: int) -> Sequence:
+        """Ask each time: copying onto a sequence, or loading a state, replaces its object."""
+        if not 0 <= id < MOST_SEQUENCES:
+            raise InputError(f"a sequence's id must be from 0 to {MOST_SEQUENCES - 1}, not {id}")
+        if id not in self.sequences:
+            self.sequences[id] = self.model.sequence()
+        return self.sequences[id]
+
+    def close(self) -> None:
+        self.closed, self.sequences, self.outputs = True, {}, Outputs()
+        self.model.close()

@@ -1,0 +1,12 @@
+"""The constants, structures and calls of llama.cpp's C interface, under their old and new names."""
+
+# ruff: noqa: F401, F403
+
+import ctypes
+from typing import TYPE_CHECKING
+
+from puna.llama_cpp._calls.constants import *
+from puna.llama_cpp._calls.structures import *
+
+if not TYPE_CHECKING:  # A type checker would take a computed list for an empty one.
+    __all__ = [name for name in dir() if name.lower().startswith(("llama_", "ggml_", "c_", "ctypes"))]
