@@ -13,6 +13,7 @@ REPOSITORIES = {
     "SmolLM2-1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "Granite-1B-MoE": "ibm-granite/granite-3.1-1b-a400m-instruct",
 }
+ENCODERS = {"MiniLM-L6": "sentence-transformers/all-MiniLM-L6-v2"}
 # Four of SmolLM2-1.7B's layers with random bits, for formats that llama.cpp would take hours to quantize to.
 RANDOM = "Random-270M"
 RANDOM_SHAPE = {"width": 2048, "hidden": 8192, "heads": 32, "kv_heads": 32, "layers": 4, "context": 8192}
@@ -31,7 +32,7 @@ def model_file(model, file_type):
             with written_whole(path) as partial:
                 write_tiny_model(partial, format=file_type, **RANDOM_SHAPE)
         elif file_type == "F16":
-            convert_to(REPOSITORIES[model], path, "f16")
+            convert_to((REPOSITORIES | ENCODERS)[model], path, "f16")
         else:
             from benchmarks.llama import quantize  # Not at the top, so that Puna's process never loads it.
 

@@ -70,6 +70,41 @@ def tiny_model(
     return {"general.architecture": architecture, **metadata, **vocabulary()}, tensors
 
 
+def tiny_encoder(*, format="F32", width=64, labels=0, context=300, pooling=None):
+    """Like `tiny_model`, for BERT. With `labels` it has a classifier."""
+    rng, tensors = np.random.default_rng(0), {}
+
+    def layer(name, rows, columns, format=format):
+        tensors[f"{name}.weight"] = random_tensor(rng, format, (rows, columns), spread=columns**-0.5)
+        tensors[f"{name}.bias"] = stored(rng.normal(0, 0.1, rows))
+
+    def norm(name):
+        tensors[f"{name}.weight"] = stored(rng.uniform(0.5, 1.5, width))
+        tensors[f"{name}.bias"] = stored(rng.normal(0, 0.1, width))
+
+    for name, rows in [("token_embd", len(TOKENS)), ("token_types", 2), ("position_embd", context)]:
+        tensors[f"{name}.weight"] = stored(rng.standard_normal((rows, width)))
+    norm("token_embd_norm")
+    for block in ("blk.0", "blk.1"):
+        for part in ("q", "k", "v", "output"):
+            layer(f"{block}.attn_{part}", width, width)
+        layer(f"{block}.ffn_up", 96, width)
+        layer(f"{block}.ffn_down", width, 96)
+        norm(f"{block}.attn_output_norm")
+        norm(f"{block}.layer_output_norm")
+    if labels:
+        layer("cls", width, width)
+        layer("cls.output", labels, width, "F32")
+    settings = {
+        "block_count": 2, "context_length": context, "embedding_length": width, "feed_forward_length": 96,
+        "attention.head_count": 2, "attention.layer_norm_epsilon": 1e-12,
+        **({} if pooling is None else {"pooling_type": pooling}),
+    }  # fmt: skip
+    metadata = {f"bert.{key}": value for key, value in settings.items()}
+    closed = vocabulary() | {"tokenizer.ggml.add_eos_token": True}
+    return {"general.architecture": "bert", **metadata, **closed}, tensors
+
+
 def write_gguf(path, metadata, tensors):
     writer = gguf.GGUFWriter(path, metadata["general.architecture"])
     adders = {

@@ -11,24 +11,25 @@ from tests.kernels.harness import agree, compiled, given, whole
 from tests.tensors import stored
 
 
-def random_attention(rng, count, heads, kv_heads, key_size, value_size, gain=1.0):
+def random_attention(rng, count, heads, kv_heads, key_size, value_size, gain=1.0, causal=True):
     def halves(width):
         """The cache rounds to halves, which then changes nothing."""
         return given(rng.standard_normal((count, width)).astype(np.float16))
 
     query, key, value = halves(heads * key_size), halves(kv_heads * key_size), halves(kv_heads * value_size)
-    return attention(query, key, value, heads, kv_heads, gain * key_size**-0.5)
+    return attention(query, key, value, heads, kv_heads, gain * key_size**-0.5, causal)
 
 
+@pytest.mark.parametrize("causal", [True, False])
 @pytest.mark.parametrize("shape", [(2, 2, 64, 64), (6, 2, 20, 20), (14, 1, 48, 80), (5, 1, 3, 1)])
-def test_attention_over_scattered_pages(shape):
+def test_attention_over_scattered_pages(shape, causal):
     rng = np.random.default_rng(shape)
     pages = rng.permutation(40).tolist()
     batch = [
         Chunk(range(270), range(270), 0, pages[:9], 0),
         Chunk(range(270, 277), range(7), 0, pages[9:], 0),
     ]
-    agree(random_attention(rng, 277, *shape), batch, tolerance=1e-4 if shape[3] == 1 else 1e-5)
+    agree(random_attention(rng, 277, *shape, causal=causal), batch, tolerance=1e-4 if shape[3] == 1 else 1e-5)
 
 
 def test_scores_far_apart():
