@@ -17,7 +17,7 @@ from puna.sampling.logits import logprobs
 from tests.kernels.harness import compiled, given, whole
 from tests.sampling.harness import SETTINGS, drawn_from, random_case, sampler_of
 from tests.tensors import random_tensor
-from tests.tiny_models import write_tiny_model
+from tests.tiny_models import tiny_encoder, write_gguf, write_tiny_model
 
 
 @dataclass
@@ -47,6 +47,19 @@ class ModelCase:
             replies = model.generate_many([prompt, prompt[:9]], max_tokens=12, temperature=2, seed=1)
             scores = model.score(prompt[:20]).logprobs[1:]
             return [model.logits(prompt), scores, *(reply.tokens for reply in replies)]
+
+
+@dataclass
+class EncoderCase:
+    path: Path
+
+    def load(self):
+        return Model(self.path, threads=3)
+
+    def run(self):
+        with self.load() as model:
+            texts = [list(range(5, 275)), [7, 8]]
+            return [model.embed(texts, pooling=pooling) for pooling in ("mean", "rank")]
 
 
 @dataclass
@@ -85,6 +98,10 @@ def model_case(folder, format, keys, values, experts=0):
     path = folder / f"{format}-{experts}.gguf"
     write_tiny_model(path, "granitemoe" if experts else "llama", format=format, width=128, experts=experts)
     return ModelCase(path, {"cache_type_k": keys, "cache_type_v": values})
+
+
+def encoder_case(folder):
+    return EncoderCase(write_gguf(folder / "encoder.gguf", *tiny_encoder(labels=2)))
 
 
 def selecting(isa):

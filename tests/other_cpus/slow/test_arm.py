@@ -9,7 +9,14 @@ import pytest
 
 from puna.jit.arm import Neon
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
-from tests.other_cpus.cases import SamplingCase, assert_same_bits, embedding_case, model_case, product_case
+from tests.other_cpus.cases import (
+    SamplingCase,
+    assert_same_bits,
+    embedding_case,
+    encoder_case,
+    model_case,
+    product_case,
+)
 from tests.other_cpus.cross_compile import ARM_LINUX, TARGETS, fill_cache, in_another_process
 
 PROJECT = Path(__file__).parents[3]
@@ -43,6 +50,7 @@ def cases(tmp_path_factory):
         **{f"product-{format}": product_case(format) for format in FORMATS},
         **{f"embedding-{format}": embedding_case(format) for format in FORMATS},
         **{f"model-{name}": model_case(folder, *settings) for name, settings in MODELS.items()},
+        "model-encoder": encoder_case(folder),
     }
 
 
@@ -66,7 +74,7 @@ def test_neon_gives_the_same_bits_in_every_format(kind, format, cases, neon_resu
     assert_same_bits(neon_results[f"{kind}-{format}"], cases[f"{kind}-{format}"].run())
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, "encoder"])
 def test_neon_gives_the_same_logits_and_replies(name, cases, neon_results):
     assert_same_bits(neon_results[f"model-{name}"], cases[f"model-{name}"].run())
 
