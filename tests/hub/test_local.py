@@ -80,11 +80,11 @@ def test_a_failed_conversion_leaves_no_entry(tmp_path):
     ],
 )
 def test_which_file_a_tag_means(files, tag, expected):
-    variants = find_variants([f"{name}.gguf" for name in files.split()], convertible=False)
+    variants = find_variants([f"{name}.gguf" for name in files.split()], config=None)
     assert choose_variant(variants, tag, "here").files == (f"{expected}.gguf",)
 
 
 @pytest.mark.parametrize("tag", [None, "Q8_0"])
 def test_two_models_of_one_type_are_not_guessed_between(tag):
     with pytest.raises(ModelNotFoundError, match="a-Q8_0, b-Q8_0"):
-        choose_variant(find_variants(["a-Q8_0.gguf", "b-Q8_0.gguf"], convertible=False), tag, "here")
+        choose_variant(find_variants(["a-Q8_0.gguf", "b-Q8_0.gguf"], config=None), tag, "here")

@@ -44,18 +44,16 @@ def test_random_encoders(family, head, tmp_path):
             np.testing.assert_allclose(ours.embed(tokens.tolist()), wanted.logits, atol=5e-3)
 
 
-@pytest.mark.parametrize(("tag", "least"), [(":F16", 0.99999), ("", 0.999)])
-def test_the_vectors_of_sentence_transformers(tag, least):
+def test_the_vectors_of_sentence_transformers():
     wanted = SentenceTransformer(EMBEDDER).encode(TEXTS)
-    with puna.Model(EMBEDDER + tag) as model:
+    with puna.Model(EMBEDDER) as model:
         found = cosines(model.embed(TEXTS), wanted)
-    print(f"\n{EMBEDDER}{tag}: lowest cosine {found.min():.6f}")
-    assert found.min() >= least
+    assert found.min() > 0.99999
 
 
 def test_the_ranking_of_a_cross_encoder():
     reference = CrossEncoder(RANKER, activation_fn=torch.nn.Identity())
-    with puna.Model(f"{RANKER}:F16") as model:
+    with puna.Model(RANKER) as model:
         for query in ("How do I delete a variable?", "what does the break statement do"):
             wanted, ranked = reference.rank(query, PASSAGES), model.rerank(query, PASSAGES)
             assert [each.index for each in ranked] == [each["corpus_id"] for each in wanted]

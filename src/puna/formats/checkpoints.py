@@ -1,5 +1,7 @@
 """The files of a Hugging Face checkpoint, and the GGUF types that one converts to."""
 
+import json
+from pathlib import Path
 from typing import Literal, get_args
 
 from puna.errors import InputError
@@ -26,6 +28,15 @@ SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
+
+
+def default_file_type(config: Path) -> FileType:
+    """Encoders are small, and eight bits would move their vectors noticeably."""
+    try:
+        family = json.loads(config.read_bytes())["model_type"]
+    except (ValueError, RecursionError, LookupError, TypeError):  # The conversion will say what is wrong.
+        family = None
+    return "f16" if family in ("bert", "roberta", "xlm-roberta") else "q8_0"
 
 
 def file_type_of(name: str) -> FileType:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
 from puna.formats.checkpoints import CONFIG, SETTINGS_FILES, WEIGHT_INDEX, WEIGHTS, FileType, file_type_of
@@ -19,7 +20,9 @@ from puna.progress import Reporter, silent
 def fetch_model(source: RemoteSource, report: Reporter) -> Path:
     repository = Repository.look_up(source.repository)
     ggufs = [name for name in repository.sizes if name.lower().endswith(".gguf")]
-    variants = find_variants(ggufs, _has_checkpoint(repository))
+    with TemporaryDirectory() as folder:
+        fetched = repository.fetch([CONFIG], Path(folder), silent) if _has_checkpoint(repository) else {}
+        variants = find_variants(ggufs, fetched.get(CONFIG))
     variant = choose_variant(variants, source.tag, repository.name)
     name = f"{repository.name}:{variant.tag}"
     entry = Entry.named(name)

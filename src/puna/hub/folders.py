@@ -14,9 +14,8 @@ from puna.progress import Reporter
 def resolve_folder(folder: Path, tag: str | None, report: Reporter) -> Path:
     # A damaged file that is named like a model counts too, so that the reader can say what is wrong with it.
     ggufs = [path.name for path in folder.glob("[!.]*") if path.suffix.lower() == ".gguf" or is_gguf(path)]
-    variants = find_variants(
-        ggufs, convertible=(folder / CONFIG).is_file() and any(folder.glob("*.safetensors"))
-    )
+    convertible = (folder / CONFIG).is_file() and any(folder.glob("*.safetensors"))
+    variants = find_variants(ggufs, folder / CONFIG if convertible else None)
     ready = [each for each in variants if each.files]
     # Unlike a repository's, a folder's files need not be one model in several types.
     if tag is None and len(ready) > 1:

@@ -4,15 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from puna.errors import ModelNotFoundError
-from puna.formats.checkpoints import FILE_TYPES
+from puna.formats.checkpoints import FILE_TYPES, default_file_type
 from puna.formats.shards import ShardName
 
 # Good for their size first, and only types that Puna runs.
 PREFERRED = "Q4_K_M Q4_K_S Q4_0 Q5_K_M Q5_K_S Q5_0 Q6_K Q8_0 F16 FP16 BF16 F32 FP32".split()  # noqa: SIM905
-DEFAULT_CONVERSION = "Q8_0"
 
 _TYPE = re.compile(r"(?<![A-Z0-9])((UD-)?([IT]?Q\d(_[A-Z0-9]+)*|B?FP?(16|32)|(MX|NV)FP4(_MOE)?))(?![A-Z0-9])")
 _IMATRIX = re.compile(r"(^|[-_.])imatrix(_\w+)?\.gguf$", re.IGNORECASE)
@@ -27,8 +26,11 @@ class Variant:
     stem: str = ""  # Its path, less the shard's number and the extension.
 
 
-def find_variants(gguf_files: Iterable[str], convertible: bool) -> list[Variant]:
-    """A GGUF model's tag is the type in its name. Where that is absent or shared, it is the whole name."""
+def find_variants(gguf_files: Iterable[str], config: Path | None) -> list[Variant]:
+    """A GGUF model's tag is the type in its name. Where that is absent or shared, it is the whole name.
+
+    `config` is that of a checkpoint beside them. Its conversions come last, the default one first.
+    """
     found: dict[str, Variant] = {}
     for file in sorted(gguf_files):
         path = PurePosixPath(file)
@@ -43,18 +45,18 @@ def find_variants(gguf_files: Iterable[str], convertible: bool) -> list[Variant]
             found[stem] = Variant(types[-1] if types else stem, files, stem)
     uses = Counter(variant.tag for variant in found.values())
     variants = [each if uses[each.tag] == 1 else replace(each, tag=each.stem) for each in found.values()]
-    conversions = [each.upper() for each in FILE_TYPES] if convertible else []
+    conversions = (
+        dict.fromkeys(each.upper() for each in [default_file_type(config), *FILE_TYPES]) if config else {}
+    )
     return variants + [Variant(tag) for tag in conversions if tag not in uses]
 
 
 def default_variant(variants: list[Variant]) -> Variant | None:
     ready = [each for each in variants if each.files]
-    if len(ready) == 1:
-        return ready[0]
-    by_tag = {each.tag: each for each in ready or variants}
-    return next(
-        (by_tag[tag] for tag in (PREFERRED if ready else [DEFAULT_CONVERSION]) if tag in by_tag), None
-    )
+    if len(ready) <= 1:
+        return next(iter(variants), None)
+    by_tag = {each.tag: each for each in ready}
+    return next((by_tag[tag] for tag in PREFERRED if tag in by_tag), None)
 
 
 def choose_variant(variants: list[Variant], tag: str | None, place: str) -> Variant:

@@ -98,7 +98,10 @@ def _surroundings(processors: list[Settings]) -> tuple[list[str], list[str]]:
     before: list[str] = []
     after: list[str] = []
     for processor in processors:
-        processor.allow_only("type", "ByteLevel", "TemplateProcessing")
+        processor.allow_only("type", "ByteLevel", "TemplateProcessing", "BertProcessing", "RobertaProcessing")
+        for side, key in [(before, "cls"), (after, "sep")]:  # Those two give each as a text and an id.
+            pair = processor.get(key, [])
+            side += map(str, pair[:1] if isinstance(pair, list) else [pair])
         side = before
         for item in processor.sections("single"):
             if "Sequence" in item:
