@@ -34,6 +34,13 @@ class Workspace:
         tokens = places if self.state.dense else ids.view(np.int32)[places]
         return list(zip(tokens.tolist(), logits[places].tolist(), strict=True))
 
+    def row(self) -> Logits:
+        """The same as a whole row, in which the other tokens have -inf."""
+        logits, ids = self._arrays[:2, : self.state.count]
+        places, row = np.flatnonzero(logits > -np.inf), np.full(self.state.vocabulary, -np.inf, np.float32)
+        row[places if self.state.dense else ids.view(np.int32)[places]] = logits[places]
+        return row
+
 
 class Runner:
     """It calls nothing of NumPy's, since after a step has emptied the CPU's caches each such call costs
