@@ -2,7 +2,7 @@
 
 import math
 import os
-import random
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,9 +22,24 @@ from puna.llama_cpp._calls.parameters import MOST_SEQUENCES, load_options, pooli
 from puna.llama_cpp._calls.structures import llama_context_params, llama_model_params
 from puna.models import build_network
 from puna.tokenizers import Tokenizer
+from puna.tokenizers.vocabulary import Vocabulary
 
 
-class ModelHandle:
+def drawn_seed(seed: int) -> int:
+    """Seeds have 32 bits, and the default one, which is also -1, asks for a fresh one."""
+    return secrets.randbelow(LLAMA_DEFAULT_SEED) if seed % 2**32 == LLAMA_DEFAULT_SEED else seed % 2**32
+
+
+class Handle:
+    """What a script holds in place of a C pointer."""
+
+    closed = False
+
+    def close(self) -> None:
+        self.closed = True
+
+
+class ModelHandle(Handle):
     """A checked file. Its weights are loaded by each context, since they are packed for its settings.
 
     `overrides` join the parameters' `kv_overrides`.
@@ -40,7 +55,6 @@ class ModelHandle:
         self.traits = None if params.vocab_only else build_network(file).traits
         self.size = sum(tensor.data.size for tensor in file.tensors.values())
         self.parameter_count = sum(math.prod(tensor.shape) for tensor in file.tensors.values())
-        self.closed = False
 
     @cached_property
     def prompts(self) -> Prompts:
@@ -50,12 +64,17 @@ class ModelHandle:
     def tokenizer(self) -> Tokenizer:
         return self.prompts.with_vocabulary()
 
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.metadata)
+
+    @cached_property
+    def scores(self) -> NDArray[np.float64]:
+        return self.vocabulary.scores()
+
     def setting(self, name: str, default: Any = 0) -> Any:
         """A key of the model's architecture, such as `embedding_length`."""
         return self.metadata.get(f"{self.metadata.text('general.architecture', '')}.{name}", default)
-
-    def close(self) -> None:
-        self.closed = True
 
 
 @dataclass
@@ -67,8 +86,13 @@ class Outputs:
     embeddings: NDArray[np.float32] | None = None
     pooled: dict[int, NDArray[np.float32]] = field(default_factory=dict)  # By sequence.
 
+    def row(self, matrix: NDArray[np.float32] | None, index: int) -> NDArray[np.float32] | None:
+        """For that entry of the batch, if it has one. A negative index counts rows from the last."""
+        place = self.indices.index(index) if index in self.indices else index if index < 0 else None
+        return matrix[place] if matrix is not None and place in range(-len(matrix), len(matrix)) else None
 
-class ContextHandle:
+
+class ContextHandle(Handle):
     """A running `puna.Model` and its numbered sequences.
 
     Whoever else feeds them sets `outputs`, so that `llama_get_logits` and the samplers see the result.
@@ -79,6 +103,7 @@ class ContextHandle:
         overrides = source.overrides | rope_overrides(params, source.metadata)
         self.source, self.params = source, llama_context_params.from_buffer_copy(params)
         self.pooling = pooling_of(params, source.traits)
+        self.causal = source.traits is None or source.traits.causal
         self.embeddings: bool = params.embeddings or params.embedding
         self.model = Model(source.path, overrides=overrides, **options)
         source.prompts = self.model._prompts  # One tokenizer serves both.
@@ -89,8 +114,8 @@ class ContextHandle:
         )
         self.sequences: dict[int, Sequence] = {}
         self.outputs = Outputs()
-        self.random = random.Random(None if params.seed == LLAMA_DEFAULT_SEED else params.seed)
-        self.closed = False
+        self.seed, self.draws = drawn_seed(params.seed), 0  # For the sampling calls that take a context.
+        self.stats_at_reset = self.model.stats
 
     def sequence(self, id: int) -> Sequence:
         """Ask each time: copying onto a sequence, or loading a state, replaces its object."""

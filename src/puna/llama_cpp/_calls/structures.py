@@ -22,7 +22,8 @@ from ctypes import (
 from typing import Any
 
 llama_token = llama_pos = llama_seq_id = c_int32
-llama_model_p = llama_vocab_p = llama_context_p = llama_memory_t = c_void_p
+llama_model_p = llama_vocab_p = llama_context_p = llama_memory_t = llama_grammar_p = c_void_p
+llama_model_p_ctypes = llama_vocab_p_ctypes = llama_context_p_ctypes = llama_memory_t_ctypes = c_void_p
 llama_token_p = POINTER(llama_token)
 c_float_p, c_uint8_p, c_size_t_p = POINTER(c_float), POINTER(c_uint8), POINTER(c_size_t)
 

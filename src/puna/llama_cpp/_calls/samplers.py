@@ -1,0 +1,204 @@
+"""Samplers as objects. Each runs Puna's own steps on a whole row, in which a dropped token is -inf."""
+
+import math
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from puna.errors import InputError
+from puna.grammar import Constraint
+from puna.jit import host
+from puna.kernels.sampling import drawing, layout
+from puna.kernels.sampling.candidates import LARGEST, NO_TOKEN
+from puna.kernels.sampling.mirostat import mirostat_1, mirostat_2
+from puna.kernels.sampling.program import Step
+from puna.kernels.sampling.selection import cut
+from puna.llama_cpp._calls.handles import Handle, drawn_seed
+from puna.options.sampling import SamplingOptions
+from puna.sampling.chain import Link, build_chain, stream_key
+from puna.sampling.logits import Logits
+from puna.sampling.workspace import Workspace, shared_runner
+from puna.tokenizers import Tokenizer
+
+Result = TypeVar("Result")
+MOST_TOKENS = 2**24
+_NOTHING_LEFT = "no token is left to select, or a logit is NaN"
+
+
+@dataclass
+class Row:
+    logits: Logits  # Replaced and never written, since it starts as the context's own.
+    narrowed: bool = False  # Whether llama.cpp would now have a sorted list of only those that are left.
+    selected: int | None = None
+
+
+class Sampler(Handle):
+    """`size` is the vocabulary's, for one that looks tokens up."""
+
+    def __init__(self, name: str, *, size: int | None = None, seed: int = 0) -> None:
+        if size is not None and not 0 < size <= MOST_TOKENS:
+            raise InputError(f"a vocabulary cannot have {size} tokens")
+        self.name, self.size, self._given_seed = name, size or 0, seed
+        self.reset()
+
+    def apply(self, row: Row) -> None:
+        raise NotImplementedError
+
+    def accept(self, token: int) -> None:
+        if self.size:
+            if not 0 <= token < self.size:
+                raise InputError(f"token id {token} is outside the vocabulary, 0 to {self.size - 1}")
+            self.tokens.append(token)
+
+    def reset(self) -> None:
+        self.seed = drawn_seed(self._given_seed)
+        self.tokens: list[int] = []
+        self.draws = 0
+
+    def clone(self) -> Self:
+        twin = copy(self)
+        twin.tokens = self.tokens.copy()
+        return twin
+
+    def _run(self, steps: Iterable[Step], logits: Logits, read: Callable[[Workspace], Result]) -> Result:
+        isa, padded = host.selected(), np.full(max(self.size, len(logits)), -np.inf, np.float32)
+        np.minimum(logits, LARGEST, out=padded[: len(logits)])  # +inf forces a token.
+        program = b"".join(step.encode(isa) for step in (layout.copy(0), *steps))
+        self.draws += 1
+        return shared_runner(len(padded), isa).run(program, padded, self.draws - 1, read)
+
+
+class Stage(Sampler):
+    """One of Puna's samplers, such as `top_k`, under these options."""
+
+    def __init__(
+        self, name: str, stage: str, *, size: int | None = None, seed: int = 0,
+        tokenizer: Tokenizer | None = None, **options: Any,
+    ) -> None:  # fmt: skip
+        self._options, self._tokenizer = SamplingOptions(samplers=[stage], **options), tokenizer
+        self._narrows = stage not in ("temperature", "penalties", "dry")
+        self._links: dict[tuple[int, int], list[Link]] = {}
+        super().__init__(name, size=size, seed=seed)
+
+    def apply(self, row: Row) -> None:
+        size = len(row.logits)
+        if (size, self.seed) not in self._links:
+            links = build_chain(self._options, size, self._tokenizer, stream_key(self.seed, 0, "xtc"))
+            self._links = {(size, self.seed): links}
+        if steps := [
+            each if isinstance(each, Step) else each(self.tokens) for each in self._links[size, self.seed]
+        ]:
+            row.logits = self._run(steps, row.logits, Workspace.row)[:size]
+            row.narrowed |= self._narrows
+
+
+class Greedy(Sampler):
+    def apply(self, row: Row) -> None:
+        row.selected = int(row.logits.argmax())
+        if not row.logits[row.selected] > -np.inf:
+            raise InputError(_NOTHING_LEFT)
+
+
+class Draw(Sampler):
+    def apply(self, row: Row) -> None:
+        self._draw(row, [])
+
+    def _draw(self, row: Row, before: list[Step]) -> float:
+        """The drawn token's surprise in bits, among those that the steps leave."""
+        steps = [
+            *before,
+            drawing.weigh(),
+            drawing.draw(stream_key(self.seed, 0, "token")),
+            drawing.take_log_total(),
+        ]
+        token, surprise = self._run(steps, row.logits, _drawn)
+        if token == NO_TOKEN:
+            raise InputError(_NOTHING_LEFT)
+        row.selected = token
+        return surprise
+
+
+class Mirostat(Draw):
+    def __init__(self, version: int, tau: float, eta: float, *, size: int | None = None, seed: int) -> None:
+        self._options = SamplingOptions(mirostat=version, mirostat_tau=tau, mirostat_eta=eta)
+        super().__init__("mirostat" if version == 1 else "mirostat-v2", size=size, seed=seed)
+
+    def apply(self, row: Row) -> None:
+        options = self._options
+        limiting = [mirostat_1(self.mu)] if options.mirostat == 1 else [drawing.weigh(), mirostat_2(self.mu)]
+        self.mu -= options.mirostat_eta * (self._draw(row, [*limiting, cut()]) - options.mirostat_tau)
+
+    def reset(self) -> None:
+        super().reset()
+        self.mu: float = 2 * self._options.mirostat_tau
+
+
+def _drawn(workspace: Workspace) -> tuple[int, float]:
+    state = workspace.state
+    return state.token, (state.highest + state.log_total - state.logit) / math.log(2)
+
+
+class Bias(Sampler):
+    def __init__(self, size: int, pairs: list[tuple[int, float]]) -> None:
+        super().__init__("logit-bias", size=size)
+        self._amounts = np.zeros(size, np.float32)
+        for token, amount in pairs:
+            if not 0 <= token < size or math.isnan(amount):
+                raise InputError(f"token {token} cannot take a bias of {amount} in a vocabulary of {size}")
+            self._amounts[token] += min(amount, LARGEST)
+
+    def apply(self, row: Row) -> None:
+        row.logits = row.logits.copy()
+        row.logits[: self.size] += self._amounts[: len(row.logits)]
+
+
+class Grammar(Sampler):
+    def __init__(self, size: int, start: Callable[[], Constraint]) -> None:
+        self._start = start
+        super().__init__("grammar", size=size)
+
+    def apply(self, row: Row) -> None:
+        if (mask := self._constraint.mask()) is not None:
+            allowed = np.unpackbits(mask.view(np.uint8), count=len(row.logits), bitorder="little")
+            row.logits = np.where(allowed, row.logits, np.float32(-np.inf))
+
+    def accept(self, token: int) -> None:
+        self._constraint.accept(token)
+        super().accept(token)
+
+    def reset(self) -> None:
+        super().reset()
+        self._constraint = self._start()
+
+    def clone(self) -> Self:
+        (twin := copy(self)).reset()
+        for token in self.tokens:
+            twin.accept(token)
+        return twin
+
+
+class Chain(Sampler):
+    def __init__(self) -> None:
+        self.samplers: list[Sampler] = []
+        super().__init__("chain")
+
+    def apply(self, row: Row) -> None:
+        for sampler in self.samplers:
+            sampler.apply(row)
+
+    def accept(self, token: int) -> None:
+        for sampler in self.samplers:
+            sampler.accept(token)
+
+    def reset(self) -> None:
+        super().reset()
+        for sampler in self.samplers:
+            sampler.reset()
+
+    def clone(self) -> Self:
+        twin = copy(self)
+        twin.samplers = [sampler.clone() for sampler in self.samplers]
+        return twin
