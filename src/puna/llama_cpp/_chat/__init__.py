@@ -1,0 +1,1 @@
+"""Chat handlers: from messages to a prompt, and from its reply to a message."""

@@ -1,0 +1,79 @@
+"""What all handlers share: reading a request, and answering it once it has a prompt."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from puna.chat import PlainReader, Turn
+from puna.chat.messages import checked_messages
+from puna.chat.origin import Marked
+from puna.chat.turns import _offered, _schemas
+from puna.grammar import grammar_of
+from puna.llama_cpp._llama.arguments import OPTIONS, Arguments, listed
+from puna.llama_cpp.llama_tokenizer import LlamaTokenizer
+from puna.options.chat import TOOL_CHOICES
+
+if TYPE_CHECKING:
+    from puna.llama_cpp._llama.completing import Completing
+
+ABOUT_TOOLS = ("functions", "function_call", "tools", "tool_choice")
+_ABOUT_THE_REPLY = {*OPTIONS, "stream", "stop", "seed", "response_format", "model", "grammar", "top_logprobs"}
+
+
+class Exchange:
+    """`variables` are the keywords for a formatter or a template: those about tools, and any unknown ones."""
+
+    def __init__(self, llama: "Completing", arguments: Arguments) -> None:
+        self.llama, self._arguments = llama, arguments
+        self.variables = dict.fromkeys(ABOUT_TOOLS) | {
+            name: value for name, value in arguments.items() if name not in _ABOUT_THE_REPLY
+        }
+        logprobs = (arguments.get("top_logprobs") or 0) if arguments.get("logprobs") else None
+        options = llama._options({"temperature": 0.2, **arguments, "logprobs": logprobs})
+        self.options = replace(options, **_tool_options(arguments), reasoning_format="none")
+        # The schema of each tool that the reply may call.
+        self.schemas = _schemas(_offered(self.options), self.options.named_tool)
+
+    def tokens(self, prompt: str) -> list[int]:
+        """In a marked prompt, only the format's own text makes control tokens."""
+        tokenizer, indent = self.llama.model.tokenizer, len(prompt) - len(prompt.lstrip())
+        if tokenizer.needs_bos and prompt.startswith(
+            tokenizer.decode([tokenizer.bos or 0], special=True), indent
+        ):
+            prompt = prompt[indent:]  # Spaces before its BOS would earn it a second one.
+        if isinstance(prompt, Marked) and type(self.llama.tokenizer_) is LlamaTokenizer:
+            return tokenizer.encode_mixed(prompt.plain(), prompt.is_own, add_bos=True)
+        return self.llama._tokens_of(prompt)
+
+    def plain_turn(self, prompt: str) -> Turn:
+        tokens, grammar = self.tokens(prompt), grammar_of(self.options)
+        self.options = replace(self.options, tools=None)
+        return Turn(tokens=tokens, grammar=grammar, shown=frozenset(), reader=PlainReader())
+
+    def answer(self, turn: Turn, stop: Any = None, criteria: Any = None) -> Any:
+        options = replace(self.options, stop=[*self.options.stop, *filter(None, listed(stop))])
+        responses = self.llama._respond(turn, options, criteria, self._arguments.get("model"))
+        return responses.chat_chunks() if self._arguments.get("stream") else responses.chat(turn.reader)
+
+
+def with_tool_calls(messages: Any) -> list[dict[str, Any]]:
+    """The conversation, with calls and results of OpenAI's older shape put in the newer."""
+    checked = checked_messages(messages)
+    for message in checked:
+        if (call := message.pop("function_call", None)) and not message.get("tool_calls"):
+            message["tool_calls"] = [{"type": "function", "function": call}]
+        if message["role"] == "function":
+            message["role"] = "tool"
+    return checked
+
+
+def _tool_options(arguments: Arguments) -> dict[str, Any]:
+    functions, call, tools, choice = map(arguments.get, ABOUT_TOOLS)
+    if functions is not None:
+        tools = [{"type": "function", "function": function} for function in functions]
+    choice = call or choice or "auto"
+    if isinstance(choice, str) and choice not in TOOL_CHOICES:  # LangChain passes a bare name.
+        choice = {"name": choice}
+    if isinstance(choice, Mapping) and "function" not in choice:
+        choice = {"type": "function", "function": choice}
+    return {"tools": tools or None, "tool_choice": choice}

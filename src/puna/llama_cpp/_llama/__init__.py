@@ -1,0 +1,1 @@
+"""The parts of `Llama`: it loads, steps, completes and embeds."""

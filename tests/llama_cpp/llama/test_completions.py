@@ -1,0 +1,178 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from puna.llama_cpp import LlamaGrammar, LogitsProcessorList, MinTokensLogitsProcessor, StoppingCriteriaList
+from puna.llama_cpp.llama_grammar import JSON_GBNF
+from puna.llama_cpp.llama_speculative import LlamaPromptLookupDecoding
+from puna.llama_cpp.llama_tokenizer import BaseLlamaTokenizer
+from tests.llama_cpp.llama.calls import BOS, EOS, choice, prompt_of, saying, text, write_endless_model
+from tests.tiny_models import TOKENS
+
+
+@pytest.mark.parametrize(
+    ("said", "arguments", "wanted", "reason"),
+    [
+        ("你好 🦙", {}, "你好 🦙", "stop"),
+        ("你好", {"max_tokens": 5}, "你", "length"),
+        ("in the end", {"stop": "h"}, "in t", "stop"),
+        ("red green blue", {"stop": ["blue sky", ""]}, "red green blue", "stop"),
+        ("b", {"echo": True, "suffix": "c"}, "abc", "stop"),
+    ],
+)
+def test_chunks_add_up_to_the_whole_reply(llama, said, arguments, wanted, reason):
+    arguments = {"grammar": saying(said), "max_tokens": None, "seed": 1, **arguments}
+    whole, chunks = llama("a", **arguments), list(llama("a", stream=True, **arguments))
+    assert text(whole) == "".join(map(text, chunks)) == wanted
+    assert [choice(each)["finish_reason"] for each in chunks] == [None] * (len(chunks) - 1) + [reason]
+    assert choice(whole)["finish_reason"] == reason
+    assert len({each["id"] for each in chunks}) == 1
+
+
+def test_seeds(load):
+    unseeded = [text(load()("a", temperature=2)) for _ in range(2)]
+    assert unseeded[0] != unseeded[1]
+    first, second = load(seed=7), load(seed=7)
+    series = [text(first("a", temperature=2)) for _ in range(2)]
+    assert series[0] != series[1]
+    assert [text(second("a", temperature=2)) for _ in range(2)] == series
+    assert text(first("a", temperature=2, seed=0)) == text(load()("a", temperature=2, seed=0))
+
+
+@pytest.mark.parametrize("prompt", ["a", "<s>a", ""])
+def test_a_prompt_has_one_bos(llama, prompt):
+    tokens = prompt_of(llama, llama(prompt, max_tokens=1))
+    assert (tokens[0], tokens.count(BOS)) == (BOS, 1)
+
+
+def test_the_context_ends_a_reply_and_refuses_a_prompt(load):
+    llama = load(n_ctx=256)
+    full = llama([9] * 250, max_tokens=10**9)
+    assert (full["usage"]["total_tokens"], choice(full)["finish_reason"]) == (256, "length")
+    with pytest.raises(ValueError, match=r"Requested tokens \(300\) exceed context window of 256"):
+        next(llama([9] * 300, stream=True))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"prompt": [1, -1]}, "-1"),
+        ({"prompt": [len(TOKENS)]}, str(len(TOKENS))),
+        ({"prompt": None}, "None"),
+        ({"logit_bias": {-1: 1}}, "logit_bias"),
+        ({"grammar": 'root ::= "a"'}, "LlamaGrammar"),
+        ({"logprobs": 1}, "logits_all"),
+        ({"top_p": "high"}, "top_p"),
+        ({"max_tokens": "all"}, "max_tokens"),
+        ({"seed": "1"}, "seed"),
+    ],
+)
+def test_bad_input_names_its_cause(llama, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        llama(**{"prompt": "a", **arguments})
+    assert llama("a", max_tokens=2)["usage"]["completion_tokens"] == 2
+
+
+@pytest.mark.parametrize("prompt", [[BOS, 270, 271, 272], [270, 271, 272]])
+def test_echoed_logprobs_come_from_the_position_before(load, prompt):
+    llama = load(logits_all=True)
+    odds = choice(llama(prompt, max_tokens=3, echo=True, logprobs=2, seed=1))["logprobs"]
+    tokens, rows = llama.eval_tokens, llama.logits_to_logprobs(llama.scores)
+    wanted = [rows[at - 1, tokens[at]] for at in range(len(prompt) - 2, len(tokens))]
+    assert odds["token_logprobs"][0] is odds["top_logprobs"][0] is None
+    assert odds["token_logprobs"][1:-1] == pytest.approx(wanted, abs=1e-5)
+    assert odds["text_offset"][:4] == [0, 1, 2, 3]
+
+
+def test_streamed_logprobs_add_up(load):
+    llama, arguments = (
+        load(logits_all=True),
+        {"logprobs": 2, "seed": 1, "grammar": saying("é ab"), "stop": "b"},
+    )
+    chunks = [choice(each)["logprobs"] for each in llama("a", stream=True, **arguments)]
+    for name, values in choice(llama("a", **arguments))["logprobs"].items():
+        assert [value for chunk in chunks[:-1] for value in chunk[name]] == values
+
+
+def test_callbacks_get_arrays_of_all_the_tokens(llama):
+    seen = []
+
+    def only_k(tokens, logits):
+        seen.append(tokens.tolist())
+        return np.where(np.arange(len(logits)) == TOKENS.index("k"), 0, -np.inf)
+
+    reply = llama(
+        [BOS, 270],
+        logits_processor=LogitsProcessorList([only_k]),
+        logit_bias={"5": 1},  # The original then drops the processors.
+        stopping_criteria=StoppingCriteriaList([lambda tokens, logits: tokens.shape == (4,)]),
+    )
+    assert (text(reply), choice(reply)["finish_reason"]) == ("kk", "stop")
+    assert seen == [[BOS, 270], [BOS, 270, TOKENS.index("k")]]
+
+
+def test_a_least_length_holds_the_end_back(llama):
+    reply = llama("a", logit_bias={EOS: 100}, logits_processor=[MinTokensLogitsProcessor(3, EOS)])
+    assert (reply["usage"]["completion_tokens"], choice(reply)["finish_reason"]) == (3, "stop")
+
+
+def test_tail_free_sampling_is_honoured(llama):
+    wide = {"temperature": 5, "top_p": 1, "min_p": 0, "seed": 1}
+    assert text(llama("a", tfs_z=0.0, **wide)) == text(llama("a", temperature=0)) != text(llama("a", **wide))
+
+
+def test_drafts_save_steps_and_change_nothing(load):
+    plain = load()
+    wanted, tokens = text(plain("a", temperature=0, max_tokens=20)), list(plain.eval_tokens)
+    knowing = load(draft_model=lambda ids: np.array(tokens[len(ids) :][:8], np.intc))
+    wild = load(draft_model=lambda ids: np.array([7, -1, 10**6]))
+    for llama in (knowing, wild, load(draft_model=LlamaPromptLookupDecoding())):
+        assert text(llama("a", temperature=0, max_tokens=20)) == wanted
+    assert knowing.ctx.model.stats.steps <= 5
+
+
+def test_a_suffix_is_infilled_if_the_model_can(load, tmp_path):
+    roles = {"tokenizer.ggml.fim_pre_token_id": 0, "tokenizer.ggml.fim_suf_token_id": 3}
+    file = write_endless_model(tmp_path / "m.gguf", roles | {"tokenizer.ggml.fim_mid_token_id": 4})
+    for spm_infill, order in [(False, [BOS, 0, 3, 4]), (True, [BOS, 3, 0, 4])]:
+        llama = load(file, spm_infill=spm_infill)
+        reply = llama("a", "c", grammar=saying("b"))
+        assert (text(reply), [token for token in prompt_of(llama, reply) if token < 5]) == ("b", order)
+
+
+def test_a_programs_tokenizer_reads_and_writes(load):
+    class Bytes(BaseLlamaTokenizer):
+        def tokenize(self, text, add_bos=True, special=True):
+            return [5 + byte for byte in text]
+
+        def detokenize(self, tokens, prev_tokens=None, special=False):
+            return bytes(token - 5 for token in tokens).decode(errors="replace").upper().encode()
+
+    llama = load(tokenizer=Bytes())
+    reply = llama("the", grammar=saying("éñ"))
+    assert (text(reply), prompt_of(llama, reply)) == ("ÉÑ", [BOS, *Bytes().tokenize(b"the")])
+
+
+def test_threads_and_unfinished_streams_get_their_own_replies(llama):
+    def reply(seed, stream=False):
+        return llama("the thing " * (seed + 1), seed=seed, max_tokens=40, stream=stream)
+
+    alone = [text(reply(seed)) for seed in range(6)]
+    start = text(next(unfinished := reply(0, stream=True)))
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda seed: text(reply(seed)), range(6))) == alone
+        assert start + pool.submit(lambda: "".join(map(text, unfinished))).result() == alone[0]
+
+
+def test_grammars(llama, tmp_path, capsys):
+    (file := tmp_path / "g.gbnf").write_text('root ::= "é"', "utf-8")
+    assert text(llama("a", grammar=LlamaGrammar.from_file(file))) == "é"
+    assert capsys.readouterr() == ("", 'root ::= "é"\n')
+    assert text(llama("a", grammar=LlamaGrammar.from_json_schema('{"const": 12}', False))) == "12"
+    assert text(llama("a", grammar=LlamaGrammar.from_string(JSON_GBNF, False))).startswith("{")
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(ValueError, match="missing"):
+        LlamaGrammar.from_string("root ::= missing")
+    with pytest.raises(ValueError, match="json_schema"):
+        LlamaGrammar.from_json_schema('{"type": "nonsense"}')
