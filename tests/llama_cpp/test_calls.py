@@ -194,6 +194,13 @@ def test_a_session_of_version_1_still_opens(s):
     assert np.array_equal(s.feed([7]), s.feed([7], 1))
 
 
+def test_a_session_replaces_only_a_file_and_keeps_it_private(s, tmp_path):
+    (path := tmp_path / "session").touch(0o600)
+    assert c.llama_save_session_file(s.ctx, bytes(path), None, 0)
+    assert path.stat().st_mode & 0o777 == 0o600 and path.read_bytes() == bytes(state_of(s))
+    assert not c.llama_save_session_file(s.ctx, bytes(tmp_path), None, 0)
+
+
 def test_a_batch_that_claims_too_much_is_refused(s):
     long, crowded, empty = (s.batch([(5, 0, [0], True)]) for _ in range(3))
     long.n_tokens, crowded.n_seq_id[0], empty.n_seq_id[0] = 2, 5, 0

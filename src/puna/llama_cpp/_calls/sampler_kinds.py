@@ -111,7 +111,7 @@ def llama_sampler_init_dry(
     return Stage(
         "dry", "dry", size=vocab.tokenizer.size, tokenizer=vocab.tokenizer,
         dry_multiplier=multiplier if base >= 1 else 0, dry_base=max(base, 1),
-        dry_allowed_length=allowed_length, dry_penalty_last_n=max(last_n, -1), dry_sequence_breakers=texts,
+        dry_allowed_length=allowed_length, dry_penalty_last_n=max(last_n, 0), dry_sequence_breakers=texts,
     )  # fmt: skip
 
 

@@ -79,7 +79,7 @@ class Stage(Sampler):
         tokenizer: Tokenizer | None = None, **options: Any,
     ) -> None:  # fmt: skip
         self._options, self._tokenizer = SamplingOptions(samplers=[stage], **options), tokenizer
-        self._narrows = stage not in ("temperature", "penalties", "dry")
+        self._narrows = stage not in ("temperature", "penalties", "dry", "top_n_sigma")
         self._links: dict[tuple[int, int], list[Link]] = {}
         super().__init__(name, size=size, seed=seed)
 

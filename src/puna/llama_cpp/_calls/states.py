@@ -126,6 +126,7 @@ def _write_file(ctx: ContextHandle, id: int | None, path: Path, tokens: Any, cou
         raise InputError(f"{path} is not a file")
     data = _saved(ctx, id, tuple(view(tokens, llama_token, count, "tokens").tolist()))
     with written_whole(path) as unfinished:
+        unfinished.touch(path.stat().st_mode if path.exists() else 0o666)  # Its tokens may be private.
         return unfinished.write_bytes(data)
 
 

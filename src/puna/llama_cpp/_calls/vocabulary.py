@@ -91,11 +91,13 @@ def _of_token(read: Callable[[ModelHandle, int], Any]) -> Callable[..., Any]:
     return fact
 
 
-def _role(name: str) -> Callable[..., int]:
+def _role(*names: str) -> Callable[..., int]:
+    """The first of these special tokens that the vocabulary has."""
+
     @call
     def token(model: ModelHandle) -> int:
-        found = getattr(model.tokenizer.special, name)
-        return constants.LLAMA_TOKEN_NULL if found is None else int(found)
+        found = (getattr(model.tokenizer.special, name) for name in names)
+        return next((each for each in found if each is not None), constants.LLAMA_TOKEN_NULL)
 
     return token
 
@@ -123,7 +125,7 @@ llama_vocab_bos = llama_token_bos = llama_vocab_cls = llama_token_cls = _role("b
 llama_vocab_eos = llama_token_eos = _role("eos")
 llama_vocab_eot = llama_token_eot = _role("eot")
 llama_vocab_sep = llama_token_sep = _role("sep")
-llama_vocab_nl = llama_token_nl = _role("newline")
+llama_vocab_nl = llama_token_nl = _role("newline", "pad")
 llama_vocab_pad = llama_token_pad = _role("pad")
 llama_vocab_mask = _role("mask")
 llama_vocab_fim_pre = llama_token_fim_pre = llama_token_prefix = _role("fim_prefix")
