@@ -11,7 +11,7 @@ import puna
 import puna.llama_cpp.llama_cpp as c
 from puna.formats.reader import read_gguf
 from tests.llama_cpp.scripting import Script, floats, kept
-from tests.tiny_models import write_tiny_model
+from tests.tiny_models import tiny_encoder, write_gguf, write_tiny_model
 
 PROMPT = [1, *range(262, 290), *range(100, 120)]
 
@@ -92,6 +92,19 @@ def test_vectors_stand_for_tokens(s, path):
     vectors = read_gguf(path).tensors["token_embd.weight"].to_floats()[PROMPT]
     assert c.llama_eval_embd(s.ctx, vectors.ctypes.data_as(c.c_float_p), len(PROMPT), 0) == 0
     assert np.array_equal(s.logits(-1), s.feed(PROMPT, 1))
+
+
+@pytest.mark.parametrize("encoder", [False, True])
+def test_interleaved_texts_embed_as_they_do_alone(path, tmp_path, encoder):
+    path, texts = (
+        write_gguf(tmp_path / "bert.gguf", *tiny_encoder()) if encoder else path,
+        [PROMPT[:6], PROMPT[6:12]],
+    )
+    with Script(c, path, embedding=True, pooling_type=c.LLAMA_POOLING_TYPE_LAST) as s:
+        assert s.decode([(texts[id][at], at, [id], False) for at in range(6) for id in (0, 1)]) == 0
+        vectors = [floats(c.llama_get_embeddings_seq(s.ctx, id), c.llama_n_embd(s.model)) for id in (0, 1)]
+        assert np.array_equal(vectors, s.ctx.model.embed(texts, pooling="last", normalize=False))
+        assert c.llama_memory_seq_rm(s.memory, 0, -1, -1) and s.span(0) == (-1, -1)
 
 
 def test_the_old_samplers_work_on_a_scripts_candidates(s):

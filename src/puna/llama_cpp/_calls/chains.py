@@ -9,7 +9,8 @@ from puna.llama_cpp._calls.calling import call
 from puna.llama_cpp._calls.constants import LLAMA_DEFAULT_SEED
 from puna.llama_cpp._calls.handles import ContextHandle
 from puna.llama_cpp._calls.pointers import target, view
-from puna.llama_cpp._calls.samplers import MOST_TOKENS, Chain, Draw, Row, Sampler
+from puna.llama_cpp._calls.samplers import MOST_TOKENS, Chain, Row, Sampler
+from puna.llama_cpp._calls.selecting import Draw
 from puna.llama_cpp._calls.structures import (
     llama_sampler_chain_params,
     llama_token_data,

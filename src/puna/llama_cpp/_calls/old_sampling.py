@@ -8,7 +8,8 @@ from puna.llama_cpp._calls.calling import call
 from puna.llama_cpp._calls.chains import apply
 from puna.llama_cpp._calls.handles import ContextHandle, drawn_seed
 from puna.llama_cpp._calls.pointers import view
-from puna.llama_cpp._calls.samplers import Chain, Mirostat, Sampler, Stage
+from puna.llama_cpp._calls.samplers import Chain, Sampler, Stage
+from puna.llama_cpp._calls.selecting import Mirostat
 from puna.llama_cpp._calls.structures import llama_token
 
 

@@ -9,7 +9,8 @@ from puna.kernels.sampling.mirostat import FITTED
 from puna.llama_cpp._calls.calling import call, on_failure
 from puna.llama_cpp._calls.handles import ModelHandle
 from puna.llama_cpp._calls.pointers import capacity, view
-from puna.llama_cpp._calls.samplers import Bias, Draw, Grammar, Greedy, Mirostat, Sampler, Stage
+from puna.llama_cpp._calls.samplers import Bias, Grammar, Sampler, Stage
+from puna.llama_cpp._calls.selecting import Draw, Greedy, Mirostat
 from puna.llama_cpp._calls.structures import llama_logit_bias
 from puna.options.constraints import ConstraintOptions
 

@@ -11,11 +11,9 @@ import numpy as np
 from puna.errors import InputError
 from puna.grammar import Constraint
 from puna.jit import host
-from puna.kernels.sampling import drawing, layout
-from puna.kernels.sampling.candidates import LARGEST, NO_TOKEN
-from puna.kernels.sampling.mirostat import mirostat_1, mirostat_2
+from puna.kernels.sampling import layout
+from puna.kernels.sampling.candidates import LARGEST
 from puna.kernels.sampling.program import Step
-from puna.kernels.sampling.selection import cut
 from puna.llama_cpp._calls.handles import Handle, drawn_seed
 from puna.options.sampling import SamplingOptions
 from puna.sampling.chain import Link, build_chain, stream_key
@@ -25,7 +23,6 @@ from puna.tokenizers import Tokenizer
 
 Result = TypeVar("Result")
 MOST_TOKENS = 2**24
-_NOTHING_LEFT = "no token is left to select, or a logit is NaN"
 
 
 @dataclass
@@ -93,52 +90,6 @@ class Stage(Sampler):
         ]:
             row.logits = self._run(steps, row.logits, Workspace.row)[:size]
             row.narrowed |= self._narrows
-
-
-class Greedy(Sampler):
-    def apply(self, row: Row) -> None:
-        row.selected = int(row.logits.argmax())
-        if not row.logits[row.selected] > -np.inf:
-            raise InputError(_NOTHING_LEFT)
-
-
-class Draw(Sampler):
-    def apply(self, row: Row) -> None:
-        self._draw(row, [])
-
-    def _draw(self, row: Row, before: list[Step]) -> float:
-        """The drawn token's surprise in bits, among those that the steps leave."""
-        steps = [
-            *before,
-            drawing.weigh(),
-            drawing.draw(stream_key(self.seed, 0, "token")),
-            drawing.take_log_total(),
-        ]
-        token, surprise = self._run(steps, row.logits, _drawn)
-        if token == NO_TOKEN:
-            raise InputError(_NOTHING_LEFT)
-        row.selected = token
-        return surprise
-
-
-class Mirostat(Draw):
-    def __init__(self, version: int, tau: float, eta: float, *, size: int | None = None, seed: int) -> None:
-        self._options = SamplingOptions(mirostat=version, mirostat_tau=tau, mirostat_eta=eta)
-        super().__init__("mirostat" if version == 1 else "mirostat-v2", size=size, seed=seed)
-
-    def apply(self, row: Row) -> None:
-        options = self._options
-        limiting = [mirostat_1(self.mu)] if options.mirostat == 1 else [drawing.weigh(), mirostat_2(self.mu)]
-        self.mu -= options.mirostat_eta * (self._draw(row, [*limiting, cut()]) - options.mirostat_tau)
-
-    def reset(self) -> None:
-        super().reset()
-        self.mu: float = 2 * self._options.mirostat_tau
-
-
-def _drawn(workspace: Workspace) -> tuple[int, float]:
-    state = workspace.state
-    return state.token, (state.highest + state.log_total - state.logit) / math.log(2)
 
 
 class Bias(Sampler):
