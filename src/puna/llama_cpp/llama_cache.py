@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -92,7 +93,7 @@ class LlamaDiskCache(BaseLlamaCache):
     def __getitem__(self, key: Sequence[int]) -> LlamaState:
         path = _nearest(key, ((path, read_key(path)) for path in self._files()))
         try:
-            os.utime(path)
+            _touch(path)
             return read_state(path)
         except (StateError, FileNotFoundError) as error:
             logger.warning("Dropping a cached state: %s", error)
@@ -106,8 +107,10 @@ class LlamaDiskCache(BaseLlamaCache):
         tokens = list(map(int, key))
         newest = self._folder / f"{hashlib.sha256(repr(tokens).encode()).hexdigest()}.puna-state"
         write_state(newest, tokens, value)
+        with suppress(FileNotFoundError):
+            _touch(newest)
         files, size = self._files(), 0
-        for path in sorted(files, key=lambda path: (path == newest, files[path].st_mtime_ns), reverse=True):
+        for path in sorted(files, key=lambda path: files[path].st_mtime_ns, reverse=True):
             if (size := size + files[path].st_size) > self.capacity_bytes:
                 path.unlink(missing_ok=True)
 
@@ -117,6 +120,11 @@ class LlamaDiskCache(BaseLlamaCache):
             with suppress(FileNotFoundError):
                 files[path] = path.stat()
         return files
+
+
+def _touch(path: Path) -> None:
+    """The system's own stamps are too coarse to order uses that come in a row."""
+    os.utime(path, ns=(time.time_ns(),) * 2)
 
 
 def _nearest(key: Sequence[int], entries: Iterable[tuple[_Place, Sequence[int]]]) -> _Place:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import puna
-from tests.llama_cpp.llama.calls import BOS, EOS, saying, text
+from tests.llama_cpp.llama.calls import BOS, END, EOS, saying, text
 from tests.tiny_models import TOKENS
 
 TEXT = [BOS, *range(40, 110)]
@@ -92,12 +92,7 @@ def test_a_grammar_goes_on_from_one_sample_to_the_next(llama):
     for _ in range(3):
         llama.eval([llama.sample(grammar=grammar)])
     assert llama.detokenize(list(llama.eval_tokens)) == b"123"
-    assert (
-        llama.sample(
-            grammar=grammar, logits_processor=[lambda _, row: row + 99 * (np.arange(len(row)) == EOS)]
-        )
-        == EOS
-    )
+    assert llama.sample(grammar=grammar) in (EOS, END)
 
 
 @pytest.mark.parametrize(("penalize_nl", "wanted"), [(True, 9), (False, NEWLINE)])

@@ -190,9 +190,8 @@ def test_a_named_call_and_a_schema(real, chat_format, monkeypatch):
     compare(real, replies)
 
 
-def test_steps_and_states(real):
+def test_steps_and_states():
     def steps(llama, _):
-        llama.reset()
         llama.eval(llama.tokenize(b"One, two, three,"))
         state = llama.save_state()
         yield from (llama.sample(temp=0), llama.sample(temp=0, idx=2), llama.n_tokens, len(llama.eval_logits))
@@ -202,7 +201,8 @@ def test_steps_and_states(real):
         llama.load_state(state)
         yield from (state.n_tokens, state.scores.shape, list(llama.eval_tokens))
 
-    compare(real, steps)
+    # After any reply, the original's `sample` ignores its arguments and keeps that reply's.
+    compare(both(model_file("SmolLM2-135M", "F16"), logits_all=True), steps)
 
 
 @pytest.mark.parametrize(
