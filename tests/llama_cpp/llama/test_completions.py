@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -176,3 +177,22 @@ def test_grammars(llama, tmp_path, capsys):
         LlamaGrammar.from_string("root ::= missing")
     with pytest.raises(ValueError, match="json_schema"):
         LlamaGrammar.from_json_schema('{"type": "nonsense"}')
+
+
+def test_a_closed_stream_and_a_failed_callback_cost_the_next_reply_nothing(llama):
+    wanted = text(llama("a", seed=1))
+    next(stream := llama("b", max_tokens=None, stream=True))
+    stream.close()
+    for arguments in [{"logits_processor": [lambda *_: 1 / 0]}, {"stopping_criteria": lambda *_: 1 / 0}, {}]:
+        llama.draft_model = None if arguments else lambda _: 1 / 0
+        with pytest.raises(ZeroDivisionError):
+            llama("c", **arguments)
+    llama.draft_model, before = None, llama.ctx.model.stats.generated_tokens
+    assert text(llama("a", seed=1)) == wanted
+    assert llama.ctx.model.stats.generated_tokens == before + 16
+
+
+@pytest.mark.parametrize("mirostat_mode", [1, 2])
+def test_mirostat_follows_its_target(llama, mirostat_mode):
+    reply = partial(llama, "a", seed=1, mirostat_mode=mirostat_mode)
+    assert text(reply(mirostat_tau=0)) == text(reply(temperature=0)) != text(reply(mirostat_tau=8))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import puna
+from puna import llama_cpp
 from tests.llama_cpp.llama.calls import BOS, END, EOS, saying, text
 from tests.tiny_models import TOKENS
 
@@ -116,3 +117,21 @@ def test_each_step_computes_one_token(llama):
     after = llama.ctx.model.stats
     assert after.steps - before.steps == 10
     assert after.prompt_tokens - after.cached_tokens == before.prompt_tokens + 10
+
+
+def test_low_level_calls_share_the_context(llama, logits):
+    llama(TEXT, max_tokens=1)
+    last = llama_cpp.llama_get_logits_ith(llama.ctx, -1)
+    assert last[: len(TOKENS)] == logits(TEXT)[-1].tolist()
+    batch = llama_cpp.llama_batch_get_one((llama_cpp.llama_token * 2)(7, 8), 2)
+    assert llama_cpp.llama_decode(llama.ctx, batch) == 0
+    llama.n_tokens += 2
+    assert llama.sample(temp=0) == logits([*TEXT, 7, 8])[-1].argmax()
+
+    memory = llama_cpp.llama_get_memory(llama.ctx)
+    llama_cpp.llama_memory_seq_rm(memory, 0, 4, 24)
+    llama_cpp.llama_memory_seq_add(memory, 0, 24, -1, -20)
+    llama.n_tokens -= 20
+    llama.eval([9])
+    assert llama.ctx.sequence(0).tokens == [*TEXT[:4], *TEXT[24:], 7, 8, 9]
+    assert llama_cpp.llama_memory_seq_pos_max(memory, 0) == llama.n_tokens - 1

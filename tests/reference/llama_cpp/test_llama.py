@@ -149,7 +149,8 @@ def test_chats(real, arguments):
 
 def test_openais_objects(real):
     compare(real, lambda llama, _: llama.create_chat_completion_openai_v1(QUESTION, **GREEDY).model_dump())
-    chunks = real[0].create_chat_completion_openai_v1(QUESTION, stream=True, **GREEDY)
+    said = real[0].create_chat_completion_openai_v1(QUESTION, **GREEDY).choices[0].message
+    chunks = real[0].create_chat_completion_openai_v1([*QUESTION, said, *QUESTION], stream=True, **GREEDY)
     assert "Paris" in "".join(each.choices[0].delta.content or "" for each in chunks)
 
 
@@ -197,7 +198,7 @@ def test_steps_and_states():
         yield from (llama.sample(temp=0), llama.sample(temp=0, idx=2), llama.n_tokens, len(llama.eval_logits))
         yield np.sort(llama.logits_to_logprobs(llama.scores[: llama.n_tokens]))[:, -3:].tolist()
         tokens = llama.generate([], temp=0, reset=False)
-        yield from (next(tokens), tokens.send([28]), *islice(tokens, 3), list(llama.eval_tokens))
+        yield from (*islice(tokens, 4), list(llama.eval_tokens))
         llama.load_state(state)
         yield from (state.n_tokens, state.scores.shape, list(llama.eval_tokens))
 

@@ -1,35 +1,28 @@
-"""Tool calls for formats that have no markup of their own."""
+"""Tool calls that are not in a template's own markup."""
 
 import secrets
 
 from puna.chat import Delta, PlainReader, Reply, ToolCall, ToolCallDelta, Turn
 from puna.chat.dialects.dialect import Dialect
-from puna.chat.layout import Layout
+from puna.chat.layout import Layout, Schemas
 from puna.chat.reading.reader import ParsingReader
 from puna.chat.reply_grammar import reply_grammar
 from puna.chat.thinking import Start
 from puna.grammar import Grammar, json_rule
-from puna.llama_cpp._chat.exchange import Exchange
+from puna.tokenizers import Tokenizer
 
 FUNCTIONS = Dialect(heads=("functions.$name:\n",), separator="\n")
 
 
-def demanded_calls(exchange: Exchange, prompt: str) -> Turn:
-    """If `tool_choice` names a tool, the whole reply is that tool's arguments."""
-    if (name := exchange.options.named_tool) is None:
-        return _chosen_calls(exchange, prompt)
-    grammar = Grammar(f"start: {json_rule(exchange.schemas[name])}", ())
-    return Turn(tokens=exchange.tokens(prompt), grammar=grammar, shown=frozenset(), reader=_Arguments(name))
-
-
-def _chosen_calls(exchange: Exchange, prompt: str) -> Turn:
-    """The reply is one or more calls, each under the name of its tool."""
-    layout = Layout(None, Start.ANSWER, FUNCTIONS, exchange.schemas, must_call=True, several_calls=True)
+def calling_turn(tokenizer: Tokenizer, tokens: list[int], schemas: Schemas, name: str | None) -> Turn:
+    """The reply is the named tool's arguments, or with no name one or more calls under their tools' names."""
+    if name is not None:
+        grammar = Grammar(f"start: {json_rule(schemas[name])}", ())
+        return Turn(tokens=tokens, grammar=grammar, shown=frozenset(), reader=_Arguments(name))
+    layout = Layout(None, Start.ANSWER, FUNCTIONS, schemas, must_call=True, several_calls=True)
+    reader = ParsingReader(layout, "none", secrets.token_hex())
     return Turn(
-        tokens=exchange.tokens(prompt),
-        grammar=reply_grammar(exchange.llama.model.tokenizer, layout, None),
-        shown=frozenset(),
-        reader=ParsingReader(layout, "none", secrets.token_hex()),
+        tokens=tokens, grammar=reply_grammar(tokenizer, layout, None), shown=frozenset(), reader=reader
     )
 
 

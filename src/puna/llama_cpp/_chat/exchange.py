@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from puna.chat import PlainReader, Turn
+from puna.chat import Turn
 from puna.chat.messages import checked_messages
 from puna.chat.origin import Marked
 from puna.chat.turns import _offered, _schemas
-from puna.grammar import grammar_of
 from puna.llama_cpp._llama.arguments import OPTIONS, Arguments, listed
+from puna.llama_cpp._llama.request import plain_turn
 from puna.llama_cpp.llama_tokenizer import LlamaTokenizer
 from puna.options.chat import TOOL_CHOICES
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from puna.llama_cpp._llama.completing import Completing
 
 ABOUT_TOOLS = ("functions", "function_call", "tools", "tool_choice")
-_ABOUT_THE_REPLY = {*OPTIONS, "stream", "stop", "seed", "response_format", "model", "grammar", "top_logprobs"}
+_ABOUT_THE_REPLY = {*OPTIONS, "stream", "stop", "response_format", "model", "grammar", "top_logprobs"}
 
 
 class Exchange:
@@ -37,18 +37,22 @@ class Exchange:
     def tokens(self, prompt: str) -> list[int]:
         """In a marked prompt, only the format's own text makes control tokens."""
         tokenizer, indent = self.llama.model.tokenizer, len(prompt) - len(prompt.lstrip())
-        if tokenizer.needs_bos and prompt.startswith(
-            tokenizer.decode([tokenizer.bos or 0], special=True), indent
-        ):
+        bos = tokenizer.decode(tokenizer.encode("", add_bos=True), special=True)
+        if bos and prompt.startswith(bos, indent):
             prompt = prompt[indent:]  # Spaces before its BOS would earn it a second one.
         if isinstance(prompt, Marked) and type(self.llama.tokenizer_) is LlamaTokenizer:
             return tokenizer.encode_mixed(prompt.plain(), prompt.is_own, add_bos=True)
         return self.llama._tokens_of(prompt)
 
-    def plain_turn(self, prompt: str) -> Turn:
-        tokens, grammar = self.tokens(prompt), grammar_of(self.options)
-        self.options = replace(self.options, tools=None)
-        return Turn(tokens=tokens, grammar=grammar, shown=frozenset(), reader=PlainReader())
+    def turn(self, prompt: str, *, calls: bool) -> Turn:
+        """The reply to this prompt is either all calls or all content."""
+        if not calls:
+            return plain_turn(self.tokens(prompt), self.options)
+        from puna.llama_cpp._chat.calls import calling_turn  # Plain chat needs no dialects.
+
+        return calling_turn(
+            self.llama.model.tokenizer, self.tokens(prompt), self.schemas, self.options.named_tool
+        )
 
     def answer(self, turn: Turn, stop: Any = None, criteria: Any = None) -> Any:
         options = replace(self.options, stop=[*self.options.stop, *filter(None, listed(stop))])
@@ -57,8 +61,13 @@ class Exchange:
 
 
 def with_tool_calls(messages: Any) -> list[dict[str, Any]]:
-    """The conversation, with calls and results of OpenAI's older shape put in the newer."""
-    checked = checked_messages(messages)
+    """The conversation, with OpenAI's objects and its older shape of calls put in the usual one."""
+    checked = checked_messages(
+        [
+            each.model_dump(exclude_none=True) if hasattr(each, "model_dump") else each
+            for each in listed(messages)
+        ]
+    )
     for message in checked:
         if (call := message.pop("function_call", None)) and not message.get("tool_calls"):
             message["tool_calls"] = [{"type": "function", "function": call}]

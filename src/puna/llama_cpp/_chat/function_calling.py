@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from puna.chat.origin import joined, own
+from puna.chat.origin import joined
 from puna.llama_cpp._chat.exchange import Exchange, with_tool_calls
 from puna.llama_cpp._chat.handlers import Jinja2ChatFormatter
 from puna.llama_cpp._llama.refusals import refusals
@@ -50,15 +50,12 @@ def chatml_function_calling(llama: Any, messages: Any, **kwargs: Any) -> Any:
     if tools and messages[0]["role"] != "system":
         messages = [{"role": "system"}, *messages]
     prompt = _FORMATTER(messages=messages, tools=tools).prompt
-    if not tools:
-        return exchange.answer(exchange.plain_turn(prompt), _END)
-    if not options.must_call and not _wants_to_call(exchange, prompt):
-        return exchange.answer(exchange.plain_turn(joined([prompt, own("message:\n")])), _END)
-
-    from puna.llama_cpp._chat.calls import demanded_calls  # Plain chat needs no dialects.
-
-    head = f"functions.{options.named_tool}:\n" if options.named_tool else ""
-    return exchange.answer(demanded_calls(exchange, joined([prompt, head])), _END)
+    calls = options.must_call or (tools is not None and _wants_to_call(exchange, prompt))
+    if options.named_tool:
+        prompt = joined([prompt, f"functions.{options.named_tool}:\n"])
+    elif tools and not calls:
+        prompt = joined([prompt, "message:\n"])
+    return exchange.answer(exchange.turn(prompt, calls=calls), _END)
 
 
 def _wants_to_call(exchange: Exchange, prompt: str) -> bool:

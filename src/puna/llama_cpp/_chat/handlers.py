@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
+from puna.chat import Turn
 from puna.chat.messages import checked_messages, checked_value
+from puna.chat.template import Messages
 from puna.grammar import grammar_of
 from puna.llama_cpp._chat.exchange import Exchange, with_tool_calls
 from puna.llama_cpp._chat.registry import LlamaChatCompletionHandler
@@ -75,14 +77,9 @@ def chat_formatter_to_chat_completion_handler(chat_formatter: ChatFormatter) -> 
     def handle(*, llama: Any, messages: Any, **kwargs: Any) -> Any:
         exchange = Exchange(llama, kwargs)
         formatted = chat_formatter(messages=messages, **exchange.variables)
-        if exchange.options.must_call:
-            from puna.llama_cpp._chat.calls import demanded_calls  # Plain chat needs no dialects.
-
-            turn = demanded_calls(exchange, formatted.prompt)
-        else:
-            if exchange.schemas:
-                logger.warning("This chat format calls a tool only if tool_choice demands that")
-            turn = exchange.plain_turn(formatted.prompt)
+        if exchange.schemas and not exchange.options.must_call:
+            logger.warning("This chat format calls a tool only if tool_choice demands that")
+        turn = exchange.turn(formatted.prompt, calls=exchange.options.must_call)
         return exchange.answer(turn, formatted.stop, formatted.stopping_criteria)
 
     return handle
@@ -104,13 +101,22 @@ def _template_handler(
     @refusals()
     def handle(*, llama: Any, messages: Any, **kwargs: Any) -> Any:
         exchange = Exchange(llama, kwargs)
-        variables = {name: value for name, value in exchange.variables.items() if name != "tools"}
-        options = replace(exchange.options, chat_template=source, chat_template_kwargs=variables)
-        chat, call_ids = llama.model.prompts.chat, secrets.randbits(64)
-        turn = chat.prepare(with_tool_calls(messages), options, grammar_of(options), call_ids)
-        return exchange.answer(turn, stop, criteria)
+        return exchange.answer(_template_turn(exchange, source, with_tool_calls(messages)), stop, criteria)
 
     return handle
+
+
+def _template_turn(exchange: Exchange, source: str | None, messages: Messages) -> Turn:
+    variables = {name: value for name, value in exchange.variables.items() if name != "tools"}
+    chat, options = exchange.llama.model.prompts.chat, exchange.options
+    if options.named_tool is None:
+        options = replace(options, chat_template=source, chat_template_kwargs=variables)
+        return chat.prepare(messages, options, grammar_of(options), seed=secrets.randbits(64))
+    # Programs leave room in `max_tokens` for a named tool's arguments alone, and none for a call's markup.
+    prompter = chat._prompter(source, has_tools=True)
+    tools = (options.tools or ()) if prompter.support.describes_tools else ()
+    prompt, _ = prompter.prompt(messages, tools, variables, continuing=False)
+    return exchange.turn(prompt, calls=True)
 
 
 @lru_cache(8)

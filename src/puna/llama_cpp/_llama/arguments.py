@@ -1,6 +1,6 @@
 """From the arguments of a call to Puna's options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -11,11 +11,20 @@ from puna.options import GenerationOptions
 
 Arguments = Mapping[str, Any]
 
-_SHARES = ("top_p", "min_p", "typical_p", "tfs_z")
-_SAME = """temperature top_k repeat_penalty frequency_penalty presence_penalty penalize_nl mirostat_tau
-    mirostat_eta logit_bias logprobs max_tokens"""
+# In llama.cpp, a value beyond an option's range means that range's end, or no value.
+_RANGES: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["top_p", "min_p", "typical_p", "tfs_z"], lambda share: min(max(share, 0), 1)),
+    "top_k": lambda count: max(count, 0),
+    "max_tokens": lambda count: count if count > 0 else None,
+    "seed": lambda seed: None if seed % 2**32 == LLAMA_DEFAULT_SEED else seed % 2**32,
+    "temperature": float,
+    "logprobs": int,
+}
+_AS_THEY_ARE = (
+    "repeat_penalty frequency_penalty presence_penalty penalize_nl mirostat_tau mirostat_eta logit_bias"
+)
 # Each argument's option.
-OPTIONS = {name: name for name in [*_SHARES, *_SAME.split()]} | {
+OPTIONS = {name: name for name in [*_RANGES, *_AS_THEY_ARE.split()]} | {
     "temp": "temperature",
     "mirostat_mode": "mirostat",
     "logits_processor": "logits_processors",
@@ -28,31 +37,33 @@ def passed(names: Arguments) -> dict[str, Any]:
 
 
 def options_of(arguments: Arguments, seed: int, last_n: int) -> GenerationOptions:
-    """A value beyond a sampler's range turns that sampler off, as it does in llama.cpp."""
     given = {option: arguments[name] for name, option in OPTIONS.items() if arguments.get(name) is not None}
-    for name, value in (*given.items(), ("seed", seed)):
-        if name in (*_SHARES, "top_k", "max_tokens", "temperature", "seed") and not isinstance(value, Real):
-            raise InputError(f"{name} must be a number, not {value!r}")
-    given |= {name: min(max(given[name], 0), 1) for name in _SHARES if name in given}
-    given["top_k"] = max(given.get("top_k", 40), 0)
-    if given.get("max_tokens", 1) <= 0:
-        del given["max_tokens"]
-    temperature = given.get("temperature", 1)
-    if temperature < 0:  # The model's own probabilities.
-        given |= {"temperature": 1, "mirostat": 0, "samplers": ["penalties"]}
-    elif given.get("mirostat"):  # It takes the place of any temperature but zero.
-        given["temperature"] = 1 if temperature else 0
+    given = _within_range(given | {"seed": seed})
     return GenerationOptions(
-        **given,
+        **given | _temperature(given.get("temperature", 1), given.get("mirostat", 0)),
         **_constraint(arguments.get("grammar"), arguments.get("response_format")),
         stop=[text for text in listed(arguments.get("stop")) if text != ""],
-        seed=None if seed in (-1, LLAMA_DEFAULT_SEED) else seed % 2**64,
+        prompt_logprobs=given.get("logprobs") if arguments.get("echo") else None,
         repeat_last_n=last_n,
     )
 
 
 def listed(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _within_range(given: dict[str, Any]) -> dict[str, Any]:
+    for name in given.keys() & _RANGES:
+        if not isinstance(given[name], Real):
+            raise InputError(f"{name} must be a number, not {given[name]!r}")
+    return given | {name: _RANGES[name](given[name]) for name in given.keys() & _RANGES}
+
+
+def _temperature(temperature: float, mirostat: int) -> dict[str, Any]:
+    """Below zero it asks for the model's own probabilities. Mirostat takes the place of any above zero."""
+    if temperature < 0:
+        return {"temperature": 1, "mirostat": 0, "samplers": ["penalties"]}
+    return {"temperature": 1} if mirostat and temperature else {}
 
 
 def _constraint(grammar: object, response_format: Any) -> Mapping[str, Any]:

@@ -2,14 +2,12 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property, wraps
 from importlib import import_module
 from typing import Any, cast
 
 from puna.api import Infill
-from puna.chat import PlainReader, Turn
-from puna.grammar import grammar_of
+from puna.chat import Turn
 from puna.llama_cpp import llama_types as types
 from puna.llama_cpp._calls.constants import LLAMA_DEFAULT_SEED
 from puna.llama_cpp._chat.handlers import file_handlers
@@ -18,6 +16,7 @@ from puna.llama_cpp._llama.arguments import Arguments, options_of, passed
 from puna.llama_cpp._llama.callbacks import LogitsProcessorList, StoppingCriteriaList
 from puna.llama_cpp._llama.refusals import refusals
 from puna.llama_cpp._llama.replies import reply
+from puna.llama_cpp._llama.request import plain_turn
 from puna.llama_cpp._llama.responses import Responses
 from puna.llama_cpp._llama.stepping import Stepping
 from puna.llama_cpp.llama_grammar import LlamaGrammar
@@ -40,10 +39,10 @@ class Completing(Stepping):
         logit_bias: dict[int, float] | None = None,
     ) -> Completion:  # fmt: skip
         """Continue a text or a list of ids. With no `max_tokens` above 0, only the context limits it."""
-        options = replace(self._options(passed(locals())), prompt_logprobs=logprobs if echo else None)
+        options = self._options(passed(locals()))
         with refusals():
             tokens, after = self._prompt_tokens(prompt, suffix)
-            turn = Turn(tokens=tokens, grammar=grammar_of(options), shown=frozenset(), reader=PlainReader())
+            turn = plain_turn(tokens, options)
         before = self._text_of(prompt) if echo else ""
         responses = self._respond(turn, options, stopping_criteria, model, len(prompt))
         return cast(Completion, (responses.text_chunks if stream else responses.text)(before, after))

@@ -74,9 +74,9 @@ class Evaluated:
         indices = list(range(max(len(new) - len(rows), 0), max(len(new), len(rows))))
         self._context.outputs = self._outputs = Outputs(rows, indices)
         self._outputs_at = end
-        if self.logits_all:
+        if self.logits_all and end - len(rows) <= self._filled:
             self._grown()[end - len(rows) : end] = rows
-            self._filled = end if end - len(rows) <= self._filled else self._filled
+            self._filled = end
 
     def last_logits(self) -> Rows:
         if not len(self._last_row()):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from puna.backends.cpu.machine import default_threads
 from puna.llama_cpp._calls import constants
 from puna.llama_cpp._calls.handles import ContextHandle, ModelHandle
+from puna.llama_cpp._calls.models import _listed
 from puna.llama_cpp._llama import parameters
 from puna.llama_cpp._llama.arguments import passed
 from puna.llama_cpp._llama.evaluated import Evaluated
@@ -103,12 +104,7 @@ class Loaded:
     @cached_property
     def metadata(self) -> dict[str, str]:
         """The file's keys as text, but for its lists."""
-        forms = {str: "{}", int: "{}", float: "{:f}", bool: "{}"}
-        found = {key: value for key, value in self.model.metadata.items() if type(value) in forms}
-        return {
-            key: str(value).lower() if type(value) is bool else forms[type(value)].format(value)
-            for key, value in found.items()
-        }
+        return _listed(self.model)
 
     def n_ctx(self) -> int:
         return self.ctx.n_ctx

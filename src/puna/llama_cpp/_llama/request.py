@@ -6,9 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from puna.chat import Turn
+from puna.chat import PlainReader, Turn
 from puna.engine.drafting import Lookup
 from puna.engine.generation import Generation, Recipe
+from puna.grammar import grammar_of
 from puna.llama_cpp._llama.drawing import ReplySampler, is_met
 from puna.llama_cpp._llama.evaluated import Evaluated
 from puna.llama_cpp._llama.loaded import Loaded
@@ -41,6 +42,10 @@ class RecordedGeneration(Generation):
         super().receive(logits)
 
 
+def plain_turn(tokens: list[int], options: GenerationOptions) -> Turn:
+    return Turn(tokens=tokens, grammar=grammar_of(options), shown=frozenset(), reader=PlainReader())
+
+
 def recipe_for(llama: Loaded, turn: Turn, options: GenerationOptions) -> Recipe:
     runtime, prompts, room = (
         llama.ctx.model._generating(),
@@ -52,7 +57,7 @@ def recipe_for(llama: Loaded, turn: Turn, options: GenerationOptions) -> Recipe:
         spelling = cast(Tokenizer, _Spelling(llama.tokenizer_, turn.tokens))
     drafter = Lookup() if llama.draft_model is None else _Drafter(llama.draft_model, tokenizer.size)
     # A reply keeps SentencePiece's first space, but for one that is searched for calls.
-    strips = bool(options.tools)
+    strips = bool(options.tools) and not isinstance(turn.reader, PlainReader)
     return Recipe(
         options=options,
         isa=runtime.isa,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.errors import InputError
-from puna.llama_cpp._llama.arguments import options_of, passed
+from puna.llama_cpp._llama.arguments import listed, options_of, passed
 from puna.llama_cpp._llama.callbacks import LogitsProcessorList, StoppingCriteriaList
 from puna.llama_cpp._llama.drawing import Draws, is_met
 from puna.llama_cpp._llama.evaluated import Evaluated, Rows
@@ -16,12 +16,11 @@ from puna.llama_cpp._llama.loaded import Loaded
 from puna.llama_cpp._llama.refusals import refusals
 from puna.llama_cpp._llama.state import LlamaState
 from puna.llama_cpp.llama_grammar import LlamaGrammar
-from puna.options import GenerationOptions
 
 
 class Stepping(Loaded):
-    # The last draws, with the options and tokens under which `sample` goes on with them.
-    _sampled: tuple[Draws, GenerationOptions, list[int]] | None = None
+    _draws: Draws
+    _expected: object = None  # The settings and tokens with which `sample` goes on with those draws.
 
     @property
     def n_tokens(self) -> int:
@@ -80,13 +79,14 @@ class Stepping(Loaded):
         idx: int | None = None,
     ) -> int:  # fmt: skip
         """Draw the token that follows the last one, or with `logits_all` the one at `idx`."""
-        options = options_of(passed(locals()), self._seed, self.last_n_tokens_size)
+        call = passed(locals()), self._seed, self.last_n_tokens_size
+        settings = call, listed(logits_processor)  # A copy, since the list may change.
         with self._held() as evaluated:
             logits, tokens = _logits_at(evaluated, idx), evaluated.tokens[: None if idx is None else idx + 1]
-            goes_on = self._sampled is not None and self._sampled[1:] == (options, tokens)
-            draws = self._sampled[0] if self._sampled and goes_on else Draws(self.ctx, options, [])
-            token = draws.draw(logits, tokens)
-            self._sampled = draws, options, [*tokens, token]
+            if self._expected != (settings, tokens):
+                self._draws, self._expected = Draws(self.ctx, options_of(*call), []), None
+            token = self._draws.draw(logits, tokens)
+            self._expected = settings, [*tokens, token]
             return token
 
     def generate(
@@ -105,7 +105,7 @@ class Stepping(Loaded):
         while True:
             with self._held() as evaluated:
                 if evaluated.writer is not draws:  # At first, and after any other call.
-                    evaluated.hand_to(draws, so_far)
+                    evaluated.hand_to(draws, so_far[:-1])
                 evaluated.read(so_far[evaluated.count :])
                 if is_met(stopping_criteria, so_far, logits := _logits_at(evaluated, None)):
                     return
