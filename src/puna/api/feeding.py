@@ -58,7 +58,7 @@ def _request(given: Feed) -> Feeding:
             raise InputError(f"an input vector must be {width} finite numbers")
         vectors, inputs = inputs.astype(np.float32), [0] * len(inputs)
     new = model._prompts.encode(list(inputs))
-    tokens = runtime.within_context(given.sequence._history.tokens[: given.keep] + new, room=0)
+    tokens = runtime.within_context(given.sequence._settled().tokens[: given.keep] + new, room=0)
     if given.positions is not None and len(given.positions) != len(new):
         raise InputError(f"{len(new)} tokens cannot take {len(given.positions)} positions")
     if not (0 <= given.logits <= len(tokens) and 0 <= given.states <= len(tokens)):

@@ -127,8 +127,12 @@ class Sequence:
             )
         )
 
+    @property
+    def _in_use(self) -> bool:
+        return (user := self._user()) is not None and not user.done
+
     def _claim(self, request: Request) -> None:
-        if (user := self._user()) is not None and not user.done:
+        if self._in_use:
             raise InputError("the sequence is in use: finish or cancel its reply first")
         self._user = weakref.ref(request)
 

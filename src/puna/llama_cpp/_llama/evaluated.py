@@ -37,7 +37,7 @@ class Evaluated:
 
     def sequence(self) -> Sequence:
         sequence = self._context.sequence(0)
-        if sequence._user is not None and not sequence._user.done:
+        if sequence._in_use:
             sequence.clear()  # Its reply goes on apart. The pages that it has filled are found by prefix.
         return sequence
 
