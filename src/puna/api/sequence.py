@@ -127,12 +127,8 @@ class Sequence:
             )
         )
 
-    @property
-    def _in_use(self) -> bool:
-        return (user := self._user()) is not None and not user.done
-
     def _claim(self, request: Request) -> None:
-        if self._in_use:
+        if (user := self._user()) is not None and not user.done:
             raise InputError("the sequence is in use: finish or cancel its reply first")
         self._user = weakref.ref(request)
 

@@ -114,3 +114,13 @@ def test_a_damaged_or_foreign_cache_is_a_miss(load, tmp_path, damage):
     file.write_bytes((damage or bytes)(file.read_bytes()))
     reader.set_cache(cache)
     assert text(reader(TEXT, seed=1)) == text(load()(TEXT, seed=1))
+
+
+def test_a_state_loads_beside_an_unfinished_stream(llama):
+    llama.eval(TEXT)
+    state, wanted = llama.save_state(), text(llama("a", seed=1))
+    start = text(next(stream := llama("a", seed=1, stream=True)))
+    llama.load_state(state)
+    assert llama.save_state().llama_state == state.llama_state
+    assert start + "".join(map(text, stream)) == wanted
+    assert list(llama.eval_tokens) == TEXT

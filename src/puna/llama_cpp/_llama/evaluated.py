@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from puna.api import Sequence
 from puna.api.feeding import Feed, feed
+from puna.engine.request import Request
 from puna.errors import InputError, StateError
 from puna.llama_cpp._calls.handles import ContextHandle, Outputs
 from puna.llama_cpp._llama.state import LlamaState
@@ -25,6 +26,7 @@ class Evaluated:
         self.lock = threading.RLock()
         self.ids, self.count = np.zeros(context.n_ctx, np.intc), 0
         self.writer: object = None  # The reply whose tokens these are. Any other goes on unrecorded.
+        self.reply: Request | None = None  # The one that may still be running on sequence 0.
         self.logits_all = logits_all
         self._context, self._least_rows = context, n_batch
         self._width = context.source.prompts.vocabulary_size
@@ -37,8 +39,9 @@ class Evaluated:
 
     def sequence(self) -> Sequence:
         sequence = self._context.sequence(0)
-        if sequence._in_use:
+        if self.reply is not None and not self.reply.done:
             sequence.clear()  # Its reply goes on apart. The pages that it has filled are found by prefix.
+        self.reply = None
         return sequence
 
     def rewind(self, count: int) -> None:
@@ -107,7 +110,7 @@ class Evaluated:
         fits = scores.shape[1:] == (self._width,) and len(scores) <= len(ids) == state.n_tokens <= len(loaded)
         if not fits:
             raise StateError("the state is damaged: its n_tokens, input_ids and scores do not agree")
-        self._context.sequences[0], self._context.outputs = loaded, Outputs()
+        self._context.sequences[0], self._context.outputs, self.reply = loaded, Outputs(), None
         self.rewind(0)
         self.record(ids.tolist(), scores)
 

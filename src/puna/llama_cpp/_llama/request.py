@@ -1,6 +1,7 @@
 """A reply on the engine's own path, with what llama-cpp-python adds to one."""
 
 import codecs
+import weakref
 from itertools import takewhile
 from typing import Any, cast
 
@@ -28,8 +29,10 @@ class RecordedGeneration(Generation):
     def __init__(self, prompt: list[int], recipe: Recipe, evaluated: Evaluated, criteria: Any) -> None:
         sequence = evaluated.sequence()
         super().__init__(prompt.copy(), recipe, sequence._history)
-        self._evaluated, self._criteria = evaluated, criteria
+        self._evaluated: Evaluated = weakref.proxy(evaluated)  # A cycle would keep its logits in memory.
+        self._criteria = criteria
         sequence._claim(self)
+        evaluated.reply = self
         evaluated.hand_to(self, prompt)
 
     def receive(self, logits: Logits) -> None:
