@@ -17,7 +17,7 @@ from puna.api.prompts import Prompts
 from puna.errors import InputError
 from puna.formats.reader import read_gguf
 from puna.llama_cpp._calls.constants import LLAMA_DEFAULT_SEED
-from puna.llama_cpp._calls.overrides import listed_overrides, rope_overrides
+from puna.llama_cpp._calls.overrides import listed_overrides, rope_options
 from puna.llama_cpp._calls.parameters import MOST_SEQUENCES, load_options, pooling_of, rounded_context
 from puna.llama_cpp._calls.structures import llama_context_params, llama_model_params
 from puna.models import build_network
@@ -100,12 +100,12 @@ class ContextHandle(Handle):
 
     def __init__(self, source: ModelHandle, params: llama_context_params) -> None:
         options = load_options(source.params, params, source.traits)
-        overrides = source.overrides | rope_overrides(params, source.metadata)
+        options |= rope_options(params, source.metadata)
         self.source, self.params = source, llama_context_params.from_buffer_copy(params)
         self.pooling = pooling_of(params, source.traits)
         self.causal = source.traits is None or source.traits.causal
         self.embeddings: bool = params.embeddings or params.embedding
-        self.model = Model(source.path, overrides=overrides, **options)
+        self.model = Model(source.path, overrides=source.overrides, **options)
         source.prompts = self.model._prompts  # One tokenizer serves both.
         self.n_ctx: int = (
             self.model.context

@@ -7,8 +7,12 @@ from puna.errors import InputError, UnsupportedError
 from puna.formats.metadata import Metadata
 from puna.llama_cpp._calls.pointers import capacity
 from puna.llama_cpp._calls.structures import llama_context_params, llama_model_params
+from puna.options.rope import KEYS, SCALINGS
 
-SCALINGS = ("none", "linear", "yarn", "longrope")
+_UNSET: dict[str, Any] = {
+    "rope_scaling": "linear", "rope_freq_base": 10000.0, "yarn_orig_ctx": 0, "yarn_attn_factor": 1.0,
+    "yarn_beta_fast": 32.0, "yarn_beta_slow": 1.0,
+}  # fmt: skip
 _MEMBERS = ("val_i64", "val_f64", "val_bool", "val_str")  # By tag.
 
 
@@ -25,37 +29,31 @@ def listed_overrides(params: llama_model_params) -> dict[str, Any]:
     return overrides
 
 
-def rope_overrides(params: llama_context_params, metadata: Metadata) -> dict[str, Any]:
-    """Only what differs from the file, since saved states belong to a model with its overrides."""
+def rope_options(params: llama_context_params, metadata: Metadata) -> dict[str, Any]:
+    """Only what differs from the file, since saved states belong to a model with its options."""
     prefix = f"{metadata.text('general.architecture', '')}.rope."
-    own: dict[str, Any] = {
-        "freq_base": 10000.0, "scaling.type": "linear", "scaling.attn_factor": 1.0,
-        "scaling.factor": metadata.number(f"{prefix}scale_linear", 0) or 1.0,
-        "scaling.yarn_beta_fast": 32.0, "scaling.yarn_beta_slow": 1.0, "scaling.original_context_length": 0,
-    }  # fmt: skip
-    own = {name: metadata.get(prefix + name) or default for name, default in own.items()}
-    kind = _scaling(params, str(own["scaling.type"]))
+    unset = _UNSET | {"rope_scale": metadata.number(f"{prefix}scale_linear", 0) or 1.0}
+    own = {name: metadata.get(prefix + key) or unset[name] for name, key in KEYS.items()}
     wanted = {
-        "freq_base": params.rope_freq_base,
-        "scaling.factor": params.rope_freq_scale and 1 / params.rope_freq_scale,
+        "rope_scaling": _scaling(params, str(own["rope_scaling"])),
+        "rope_freq_base": params.rope_freq_base,
+        "rope_scale": params.rope_freq_scale and 1 / params.rope_freq_scale,
     }
-    if (
-        kind == "yarn"
-    ):  # As in llama.cpp, its magnitude follows from its factor, whatever yarn_attn_factor says.
-        wanted["scaling.yarn_beta_fast"] = max(params.yarn_beta_fast, 0)
-        wanted["scaling.yarn_beta_slow"] = max(params.yarn_beta_slow, 0)
-        wanted["scaling.original_context_length"] = params.yarn_orig_ctx
+    # As in llama.cpp, YaRN's magnitude follows from its factor, whatever yarn_attn_factor says.
+    if wanted["rope_scaling"] == "yarn":
+        wanted["yarn_beta_fast"] = max(params.yarn_beta_fast, 0)
+        wanted["yarn_beta_slow"] = max(params.yarn_beta_slow, 0)
+        wanted["yarn_orig_ctx"] = params.yarn_orig_ctx
     else:
-        wanted["scaling.attn_factor"] = max(params.yarn_attn_factor, 0) * own["scaling.attn_factor"]
-    changes = {name: value for name, value in wanted.items() if value and _differ(value, own[name])}
-    if kind != own["scaling.type"]:
-        changes["scaling.type"] = kind
-    return {prefix + name: value for name, value in changes.items()}
+        wanted["yarn_attn_factor"] = max(params.yarn_attn_factor, 0) * own["yarn_attn_factor"]
+    return {name: value for name, value in wanted.items() if value and not _same(value, own[name])}
 
 
 def _scaling(params: llama_context_params, own: str) -> str:
     if params.rope_scaling_type not in range(-1, len(SCALINGS)):
-        raise InputError(f"rope_scaling_type must be from -1 to 3, not {params.rope_scaling_type}")
+        raise UnsupportedError(
+            f"Puna supports a rope_scaling_type from -1 to 2, not {params.rope_scaling_type}"
+        )
     kind = own if params.rope_scaling_type == -1 else SCALINGS[int(params.rope_scaling_type)]
     if params.yarn_ext_factor < 0 or kind not in ("linear", "yarn"):
         return kind
@@ -64,6 +62,7 @@ def _scaling(params: llama_context_params, own: str) -> str:
     return "yarn" if params.yarn_ext_factor else "linear"
 
 
-def _differ(given: float, own: Any) -> bool:
+def _same(given: Any, own: Any) -> bool:
     """A structure holds only a float32."""
-    return not (isinstance(own, int | float) and math.isclose(given, own, rel_tol=2e-7))
+    numbers = isinstance(given, int | float) and isinstance(own, int | float)
+    return math.isclose(given, own, rel_tol=2e-7) if numbers else bool(given == own)
