@@ -1,9 +1,8 @@
 """Samplers as objects. Each runs Puna's own steps on a whole row, in which a dropped token is -inf."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -25,11 +24,35 @@ Result = TypeVar("Result")
 MOST_TOKENS = 2**24
 
 
-@dataclass
 class Row:
-    logits: Logits  # Replaced and never written, since it starts as the context's own.
-    narrowed: bool = False  # Whether llama.cpp would now have a sorted list of only those that are left.
-    selected: int | None = None
+    """Its logits are replaced and never written, since they start as the context's own."""
+
+    def __init__(self, logits: Logits, *, narrowed: bool = False) -> None:
+        self._logits, self.size = logits, len(logits)
+        self.waiting: list[Step] = []  # They run when a result is needed, as one program.
+        self.narrowed = (
+            narrowed  # Whether llama.cpp would now have a sorted list of only those that are left.
+        )
+        self.selected: int | None = None
+
+    @property
+    def logits(self) -> Logits:
+        if self.waiting:
+            self.logits = self.run([], Workspace.row)
+        return self._logits
+
+    @logits.setter
+    def logits(self, logits: Logits) -> None:
+        self._logits, self.waiting = logits, []
+
+    def run(
+        self, steps: list[Step], read: Callable[[Workspace], Result], size: int = 0, draw: int = 0
+    ) -> Result:
+        """The result of the waiting steps and then these, in a vocabulary of at least `size`."""
+        isa, padded = host.selected(), np.full(max(size, self.size), -np.inf, np.float32)
+        np.minimum(self._logits, LARGEST, out=padded[: self.size])  # +inf forces a token.
+        program = b"".join(step.encode(isa) for step in (layout.copy(0), *self.waiting, *steps))
+        return shared_runner(len(padded), isa).run(program, padded, draw, read)
 
 
 class Sampler(Handle):
@@ -60,12 +83,9 @@ class Sampler(Handle):
         twin.tokens = self.tokens.copy()
         return twin
 
-    def _run(self, steps: Iterable[Step], logits: Logits, read: Callable[[Workspace], Result]) -> Result:
-        isa, padded = host.selected(), np.full(max(self.size, len(logits)), -np.inf, np.float32)
-        np.minimum(logits, LARGEST, out=padded[: len(logits)])  # +inf forces a token.
-        program = b"".join(step.encode(isa) for step in (layout.copy(0), *steps))
+    def _run(self, steps: list[Step], row: Row, read: Callable[[Workspace], Result]) -> Result:
         self.draws += 1
-        return shared_runner(len(padded), isa).run(program, padded, self.draws - 1, read)
+        return row.run(steps, read, self.size, self.draws - 1)
 
 
 class Stage(Sampler):
@@ -77,19 +97,21 @@ class Stage(Sampler):
     ) -> None:  # fmt: skip
         self._options, self._tokenizer = SamplingOptions(samplers=[stage], **options), tokenizer
         self._narrows = stage not in ("temperature", "penalties", "dry", "top_n_sigma")
+        # These look tokens up by id, or count their own draws.
+        self._runs_alone = stage in ("penalties", "dry", "xtc")
         self._links: dict[tuple[int, int], list[Link]] = {}
         super().__init__(name, size=size, seed=seed)
 
     def apply(self, row: Row) -> None:
-        size = len(row.logits)
-        if (size, self.seed) not in self._links:
-            links = build_chain(self._options, size, self._tokenizer, stream_key(self.seed, 0, "xtc"))
-            self._links = {(size, self.seed): links}
-        if steps := [
-            each if isinstance(each, Step) else each(self.tokens) for each in self._links[size, self.seed]
-        ]:
-            row.logits = self._run(steps, row.logits, Workspace.row)[:size]
-            row.narrowed |= self._narrows
+        if (key := (row.size, self.seed)) not in self._links:
+            stream = stream_key(self.seed, 0, "xtc")
+            self._links = {key: build_chain(self._options, row.size, self._tokenizer, stream)}
+        steps = [each if isinstance(each, Step) else each(self.tokens) for each in self._links[key]]
+        if steps and self._runs_alone:
+            row.logits = self._run(steps, Row(row.logits), Workspace.row)[: row.size]
+        else:
+            row.waiting += steps
+        row.narrowed |= self._narrows and bool(steps)
 
 
 class Bias(Sampler):
@@ -103,7 +125,7 @@ class Bias(Sampler):
 
     def apply(self, row: Row) -> None:
         row.logits = row.logits.copy()
-        row.logits[: self.size] += self._amounts[: len(row.logits)]
+        row.logits[: self.size] += self._amounts[: row.size]
 
 
 class Grammar(Sampler):
@@ -113,7 +135,7 @@ class Grammar(Sampler):
 
     def apply(self, row: Row) -> None:
         if (mask := self._constraint.mask()) is not None:
-            allowed = np.unpackbits(mask.view(np.uint8), count=len(row.logits), bitorder="little")
+            allowed = np.unpackbits(mask.view(np.uint8), count=row.size, bitorder="little")
             row.logits = np.where(allowed, row.logits, np.float32(-np.inf))
 
     def accept(self, token: int) -> None:

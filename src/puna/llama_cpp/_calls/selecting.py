@@ -37,7 +37,7 @@ class Draw(Sampler):
             drawing.draw(stream_key(self.seed, 0, "token")),
             drawing.take_log_total(),
         ]
-        token, surprise = self._run(steps, row.logits, _drawn)
+        token, surprise = self._run(steps, row, _drawn)
         if token == NO_TOKEN:
             raise InputError(_NOTHING_LEFT)
         row.selected = token
