@@ -1,6 +1,7 @@
 """The low-level calls where the original is no guide: its older names, and input that would crash it."""
 
 import ctypes
+import itertools
 import logging
 from pathlib import Path
 
@@ -156,12 +157,59 @@ def test_mirostat_steers_alike_under_both_names(s, version):
     assert s.generate(new, len(wanted)) == wanted
 
 
-def test_a_chain_draws_what_the_model_does(s):
-    kinds = [c.llama_sampler_init_top_p(0.9, 1), c.llama_sampler_init_temp(0.7), c.llama_sampler_init_dist(9)]
-    options = {"top_k": 0, "min_p": 0, "top_p": 0.9, "temperature": 0.7, "seed": 9}
+@pytest.mark.parametrize("top_k", [0, 20])
+def test_a_chain_draws_what_the_model_does(s, top_k):
+    kinds = [c.llama_sampler_init_top_k(top_k), c.llama_sampler_init_top_p(0.9, 1)]
+    kinds += [c.llama_sampler_init_temp(0.7), c.llama_sampler_init_dist(9)]
+    options = {"top_k": top_k, "min_p": 0, "top_p": 0.9, "temperature": 0.7, "seed": 9}
     wanted = s.ctx.model.generate(PROMPT, max_tokens=12, **options).tokens
     s.feed(PROMPT)
     assert s.generate(s.chain(*kinds), len(wanted)) == wanted
+
+
+def test_a_chain_leaves_what_its_samplers_leave_in_turn(s):
+    logits = s.feed(PROMPT)
+    kinds = [
+        c.llama_sampler_init_top_k(30), c.llama_sampler_init_top_k(200), c.llama_sampler_init_top_p(0.9, 1),
+        c.llama_sampler_init_typical(0.9, 1), c.llama_sampler_init_min_p(0.02, 1),
+        c.llama_sampler_init_temp(0.5), c.llama_sampler_init_top_n_sigma(3),
+        c.llama_sampler_init_xtc(1, 0.03, 1, 1), c.llama_sampler_init_penalties(s.size, 9, 2, 0, 0),
+        c.llama_sampler_init_logit_bias(s.size, 1, (c.llama_logit_bias * 1)((logits.argmax(), -1))),
+    ]  # fmt: skip
+    c.llama_sampler_accept(s.chain(*kinds), logits.argmax())
+    for pair in itertools.permutations(kinds, 2):
+        together, in_turn = s.candidates(logits), s.candidates(logits)
+        c.llama_sampler_apply(s.chain(*pair), together)
+        for each in pair:
+            c.llama_sampler_apply(each, in_turn)
+        left = [{id: x for id, x in kept(each).items() if x > -np.inf} for each in (together, in_turn)]
+        assert left[0] == left[1]
+
+
+def test_the_keywords_of_0_3_38(s):
+    tokens, text = s.array([0] * 9), {"text": b"a</s>", "text_len": 5}
+    count = c.llama_tokenize(
+        vocab=s.vocab, **text, tokens=tokens, n_tokens_max=9, add_special=False, parse_special=True
+    )
+    assert tokens[:count] == s.tokenize(b"a</s>", False, True)
+    assert c.llama_memory_seq_pos_max(mem=s.memory, seq_id=0) == -1
+
+
+def test_a_batch_keeps_a_referenced_token(s):
+    batch = c.llama_batch_get_one(ctypes.byref(c.llama_token(7)), 1)
+    assert c.llama_decode(s.ctx, batch) == 0 and s.ctx.sequence(0).tokens == [7]
+    batch.n_tokens = 10**8
+    assert c.llama_decode(s.ctx, batch) == -1
+
+
+def test_rope_settings_are_the_models_options(path, caplog):
+    settings = {"rope_freq_base": 500, "rope_freq_scale": 0.25, "yarn_orig_ctx": 64, "yarn_beta_fast": 4}
+    with (
+        Script(c, path, rope_scaling_type=c.LLAMA_ROPE_SCALING_TYPE_YARN, **settings) as s,
+        puna.Model(path, rope_scaling="yarn", **settings) as model,
+    ):
+        assert np.array_equal(s.feed(PROMPT), model.logits(PROMPT)[-1])
+    assert "override" not in caplog.text
 
 
 def test_a_script_may_write_to_the_logits_and_outlive_them(s):
@@ -269,7 +317,13 @@ def test_a_wrong_type_is_an_error(s):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"type_k": c.GGML_TYPE_Q5_1}, {"attention_type": 1}, {"yarn_ext_factor": 0.5}, {"ctx_type": 1}],
+    [
+        {"type_k": c.GGML_TYPE_Q5_1},
+        {"attention_type": 1},
+        {"yarn_ext_factor": 0.5},
+        {"ctx_type": 1},
+        {"rope_scaling_type": 3},
+    ],
 )
 def test_an_unsupported_setting_is_named(path, settings):
     with pytest.raises(puna.UnsupportedError, match=next(iter(settings))):

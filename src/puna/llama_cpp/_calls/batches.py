@@ -40,7 +40,9 @@ def llama_batch_get_one(tokens: Any, n_tokens: int, pos_0: int = -1, seq_id: int
     """It points to `tokens`. They follow the sequence's last, unless `pos_0` is given, as in 0.2.28."""
     view(tokens, llama_token, n_tokens, "tokens")
     pointer = ctypes.cast(tokens, llama_token_p)
-    return llama_batch(n_tokens, pointer, all_pos_0=max(pos_0, 0), all_pos_1=pos_0 >= 0, all_seq_id=seq_id)
+    batch = llama_batch(n_tokens, pointer, all_pos_0=max(pos_0, 0), all_pos_1=pos_0 >= 0, all_seq_id=seq_id)
+    batch._obj = tokens  # ctypes would not keep what `byref` refers to alive.
+    return batch
 
 
 @call

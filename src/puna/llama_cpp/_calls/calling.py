@@ -16,6 +16,11 @@ from puna.llama_cpp._calls.handles import ContextHandle, Handle, ModelHandle
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
+# Parameters have the names of 0.2.28, and answer to those of 0.3.38 too.
+_OLDER = {
+    "vocab": "model", "mem": "ctx", "n_tokens_max": "n_max_tokens", "add_special": "add_bos",
+    "parse_special": "special",
+}  # fmt: skip
 
 
 def call(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -32,7 +37,8 @@ def call(function: Callable[..., Result]) -> Callable[..., Result]:
     @wraps(function)
     def converting(*arguments: Any, **keywords: Any) -> Result:
         given = [*map(convert, converters, arguments), *arguments[len(converters) :]]
-        return function(*given, **{name: convert(name, value) for name, value in keywords.items()})
+        named = {key if key in parameters else _OLDER.get(key, key): each for key, each in keywords.items()}
+        return function(*given, **{name: convert(name, value) for name, value in named.items()})
 
     return converting
 
