@@ -11,7 +11,7 @@ from puna.formats.reader import read_gguf
 from puna.graph.batch import Chunk
 from puna.graph.interpreter import Interpreter
 from puna.models import build_network
-from tests.tiny_models import tiny_encoder, tiny_model, write_gguf
+from tests.tiny_models import stored, tiny_encoder, tiny_model, write_gguf
 
 RANDOM = random.Random(0)
 TEXTS = [RANDOM.choices(range(5, 290), k=length) for length in [1, 2, 300, 31, 32, 33, 257, *range(3, 150)]]
@@ -75,6 +75,7 @@ def test_a_text_is_closed_and_stays_text(files):
             tokens = [1, *model.tokenize(text, add_bos=False), 2]
             assert tokens.count(2) == 1
             assert_array_equal(model.embed(text), model.embed([tokens])[0])
+            assert_array_equal(model.embed([text.encode()]), model.embed([tokens]))
         assert model.embed([]).shape == (0, 64)
 
 
@@ -118,6 +119,31 @@ def test_a_classifier_of_one_row_may_be_stored_as_a_vector(files, tmp_path):
         assert flat.rerank("a", ["b"]) == model.rerank("a", ["b"])
 
 
+def test_a_classifier_without_its_pooler_is_reported(files, tmp_path, caplog):
+    metadata, tensors = tiny_encoder(labels=1)
+    puna.Model(files["ranker"]).close()
+    assert "pooler" not in caplog.text
+    del tensors["cls.weight"], tensors["cls.bias"]
+    puna.Model(write_gguf(tmp_path / "m.gguf", metadata, tensors)).close()
+    assert "without the pooler" in caplog.text
+
+
+def test_damaged_weights_give_an_error_and_no_vector(tmp_path):
+    metadata, tensors = tiny_encoder(labels=1)
+    tensors["blk.0.ffn_down.bias"] = stored(np.full(64, np.nan))
+    with puna.Model(write_gguf(tmp_path / "m.gguf", metadata, tensors)) as model:
+        for call in (lambda: model.embed("a", pooling="mean"), lambda: model.rerank("a", ["b"])):
+            with pytest.raises(puna.ModelFileError, match="not finite"):
+                call()
+
+
+def test_an_encoder_neither_drafts_nor_takes_a_draft(files):
+    with pytest.raises(puna.InputError, match="the draft model is an encoder"):
+        puna.Model(files["decoder"], draft_model=files["encoder"])
+    with pytest.raises(puna.InputError, match="the model is an encoder"):
+        puna.Model(files["encoder"], draft_model=files["decoder"])
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -127,7 +153,7 @@ def test_a_classifier_of_one_row_may_be_stored_as_a_vector(files, tmp_path):
         (lambda model: model.rerank("a", ["b"]), "no classifier"),
         (lambda model: model.embed("a", pooling="max"), "pooling must be"),
         (lambda model: model.embed(None), "must be a list"),
-        (lambda model: model.embed([None]), "expected text"),
+        (lambda model: model.embed(["a", None]), "text 1 must be a string or a list of ids, not None"),
         (lambda model: model.embed([[]]), "text 0 is empty"),
         (lambda model: model.embed([[5, 999]]), "outside the vocabulary"),
     ],

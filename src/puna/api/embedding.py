@@ -11,7 +11,7 @@ from puna.api.loading import Runtime
 from puna.api.prompts import Prompts
 from puna.api.results import Ranked
 from puna.engine.encoding import Encoding
-from puna.errors import InputError, PromptTooLongError
+from puna.errors import InputError, ModelFileError, PromptTooLongError
 from puna.models.network import POOLINGS, Pooling
 
 Text: TypeAlias = str | Sequence[int]
@@ -22,12 +22,8 @@ QUEUED_STEPS = 2
 
 class Embedder:
     def __init__(self, runtime: Runtime, prompts: Prompts, truncate: bool) -> None:
-        self._runtime, self._traits, self._prompts, self._truncate = (
-            runtime,
-            runtime.traits,
-            prompts,
-            truncate,
-        )
+        self._runtime, self._traits = runtime, runtime.traits
+        self._prompts, self._truncate = prompts, truncate
 
     def embed(self, texts: Iterable[Text], pooling: Pooling | None, normalize: bool) -> Rows | list[Rows]:
         pooling = pooling or self._traits.pooling or ("last" if self._traits.causal else "mean")
@@ -59,10 +55,12 @@ class Embedder:
         return name, self._traits.widths[name]
 
     def _tokens(self, text: Text, index: int) -> list[int]:
-        if isinstance(text, str):
+        if isinstance(text, str | bytes):
             tokens = self._prompts.with_vocabulary().encode(text, add_bos=True, add_eos=True)
-        else:
+        elif isinstance(text, Iterable):
             tokens = self._prompts.encode(text)
+        else:
+            raise InputError(f"text {index} must be a string or a list of ids, not {type(text).__name__}")
         if not tokens:
             raise InputError(f"text {index} is empty, and the model has no token to stand for that")
         return self._fitted(tokens, f"text {index}")
@@ -100,15 +98,19 @@ class Embedder:
                 engine.submit(queue[-1])
                 queued += len(tokens)
                 while queued > most:
-                    engine.finish(queue[0])
                     queued -= len(queue[0].tokens)
-                    yield queue.popleft().rows
+                    yield self._take_first(queue)
             while queue:
-                engine.finish(queue[0])
-                yield queue.popleft().rows
+                yield self._take_first(queue)
         finally:
             for request in queue:
                 request.done = True
+
+    def _take_first(self, queue: deque[Encoding]) -> Rows:
+        self._runtime.engine.finish(queue[0])
+        if not np.isfinite(rows := queue.popleft().rows).all():
+            raise ModelFileError("the model's results are not finite, so its weights may be damaged")
+        return rows
 
 
 _POOLED = {

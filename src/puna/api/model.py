@@ -68,6 +68,8 @@ class Model:
         network = None if settings.vocab_only else build_network(file)
         self._metadata, self._stats = file.metadata, Stats()
         self._prompts = Prompts(file.metadata, network.traits.vocabulary_size if network else None)
+        if network and draft_paths:
+            network.traits.require_generation()
         draft = loading.read_draft(draft_paths[0], file, settings) if draft_paths else None
         self._runtime = loading.start(file, network, settings, self._stats, report) if network else None
         self._draft = None

@@ -1,9 +1,13 @@
 """BERT, and the RoBERTa and XLM-RoBERTa models that GGUF files under its name."""
 
+import logging
+
 from puna.graph.tensor import Tensor, embed
 from puna.models.blocks import Blocks
 from puna.models.network import Results
 from puna.models.source import Source
+
+logger = logging.getLogger(__name__)
 
 
 def build(source: Source) -> Results:
@@ -33,6 +37,11 @@ def _classifier(blocks: Blocks, x: Tensor) -> Tensor:
     source = blocks.source
     if source.has("cls.weight"):
         x = blocks.linear("cls", x, source.rows("cls.weight")).tanh()
+    elif source.has("cls.output.weight"):
+        logger.warning(
+            "The file has a classifier without the pooler that feeds it, as llama.cpp's converter leaves it, "
+            "so its scores are not the checkpoint's; convert that with Puna"
+        )
     if source.has("cls.output.weight"):
         x = blocks.linear("cls.output", x, source.rows("cls.output.weight"))
     return x

@@ -31,9 +31,9 @@ class Traits:
     causal: bool
     pooling: Pooling | None  # None where the file does not say.
 
-    def require_generation(self) -> None:
+    def require_generation(self, name: str = "the model") -> None:
         if "logits" not in self.widths or not self.causal:
-            raise InputError("the model is an encoder: it embeds or ranks texts, and cannot continue them")
+            raise InputError(f"{name} is an encoder: it embeds or ranks texts, and cannot continue them")
 
 
 class Network:
