@@ -108,6 +108,16 @@ def test_interleaved_texts_embed_as_they_do_alone(path, tmp_path, encoder):
         assert c.llama_memory_seq_rm(s.memory, 0, -1, -1) and s.span(0) == (-1, -1)
 
 
+def test_the_old_embedding_is_the_last_tokens(path):
+    with Script(c, path, embedding=True) as s:
+        [wanted] = s.ctx.model.embed([PROMPT], pooling="last", normalize=False)
+        s.feed(PROMPT)
+        assert np.array_equal(floats(c.llama_get_embeddings(s.ctx), 64), wanted)
+        assert c.llama_eval(s.ctx, s.array(PROMPT), len(PROMPT), 0) == 0
+        assert np.array_equal(floats(c.llama_get_embeddings(s.ctx), 64), wanted)
+        assert np.array_equal(floats(c.llama_get_logits(s.ctx), s.size), s.ctx.model.logits(PROMPT)[-1])
+
+
 def test_the_old_samplers_work_on_a_scripts_candidates(s):
     array = ctypes.pointer(s.candidates([1.0, 4.0, 3.0, -2.0, 2.0]))
     c.llama_sample_repetition_penalties(s.ctx, array, s.array([1, 3, 200]), 3, c.c_float(2), 0, 0)

@@ -69,7 +69,8 @@ def entries_of(batch: llama_batch, ctx: ContextHandle) -> Entries:
     positions = batch.all_pos_0 + batch.all_pos_1 * np.arange(count) if batch.all_pos_1 else None
     if batch.pos:
         positions = view(batch.pos, c_int32, count, "batch.pos")
-    if ctx.embeddings or not ctx.causal or (ctx.params.logits_all and not batch.logits):
+    embeds_all = ctx.embeddings and (batch.logits or not ctx.embeds_last)
+    if embeds_all or not ctx.causal or (ctx.params.logits_all and not batch.logits):
         wanted = list(range(count))
     elif batch.logits:
         wanted = np.flatnonzero(view(batch.logits, c_int8, count, "batch.logits")).tolist()

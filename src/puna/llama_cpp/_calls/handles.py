@@ -105,6 +105,7 @@ class ContextHandle(Handle):
         self.pooling = pooling_of(params, source.traits)
         self.causal = source.traits is None or source.traits.causal
         self.embeddings: bool = params.embeddings or params.embedding
+        self.embeds_last = params.embedding and not params.embeddings  # As 0.2.28, whose field that is.
         self.model = Model(source.path, overrides=source.overrides, **options)
         source.prompts = self.model._prompts  # One tokenizer serves both.
         self.n_ctx: int = (

@@ -22,7 +22,8 @@ def llama_get_logits_ith(ctx: ContextHandle, i: int) -> Any:
 
 @call
 def llama_get_embeddings(ctx: ContextHandle) -> Any:
-    return _pointer(ctx.outputs.embeddings)
+    rows = ctx.outputs.embeddings
+    return _pointer(ctx.outputs.row(rows, -1) if ctx.embeds_last else rows)
 
 
 @call
