@@ -16,7 +16,7 @@ def encoder(tmp_path):
 def test_a_line_for_each_text(puna, encoder, tmp_path):
     with Model(encoder) as model:
         wanted = [{"index": index, "embedding": row.tolist()} for index, row in enumerate(model.embed(TEXTS))]
-    saved = ("\ufeff" + "\r\n".join(TEXTS) + "\r\n\r\n").encode()
+    saved = ("\ufeff" + "\r\n".join(TEXTS) + "\r\n \r\n\r\n").encode()
     (tmp_path / "texts").write_bytes(saved)
     for flags in (TEXTS, ["-f", tmp_path / "texts"], []):
         _, output, _ = puna("embed", encoder, *flags, stdin=saved)
@@ -33,6 +33,7 @@ def test_faults_take_one_line(puna, encoder):
     for arguments, cause in [
         (["embed", encoder], "no text"),
         (["embed", encoder, " a" * 400], "truncate"),
+        (["embed", encoder, "--query", "a", "--pooling", "mean", "b"], "does not apply"),
         (["run", encoder, "-p", "a"], "is an encoder"),
     ]:
         status, output, error = puna(*arguments)

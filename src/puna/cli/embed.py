@@ -42,6 +42,8 @@ def embed(
 
     if texts and file:
         raise InputError("give the texts as arguments or with --file, and not both")
+    if pooling not in (None, "rank") and query is not None:
+        raise InputError("--query takes the classifier's scores, so --pooling does not apply")
     options = chosen(LoadOptions, keywords)
     texts = texts or _lines(read_text(file or STDIN))
     with progress_bar() as report:
@@ -60,6 +62,6 @@ def embed(
 
 def _lines(content: str) -> list[str]:
     """A blank line among the others is a text too, so that the output's lines match the input's."""
-    if not content.strip():
+    if not (filled := content.rstrip()):
         raise InputError("there is no text to embed")
-    return content.rstrip("\n").split("\n")
+    return content.split("\n")[: filled.count("\n") + 1]
