@@ -196,3 +196,31 @@ def test_a_closed_stream_and_a_failed_callback_cost_the_next_reply_nothing(llama
 def test_mirostat_follows_its_target(llama, mirostat_mode):
     reply = partial(llama, "a", seed=1, mirostat_mode=mirostat_mode)
     assert text(reply(mirostat_tau=0)) == text(reply(temperature=0)) != text(reply(mirostat_tau=8))
+
+
+@pytest.mark.parametrize("later", [[9] * 3, [9] * 450], ids=["beside it", "in its pages"])
+def test_an_unread_stream_draws_nothing_until_it_is_read(llama, later):
+    lengths = []
+
+    def watch(tokens, logits):
+        lengths.append(len(tokens))
+        return logits
+
+    arguments = {"prompt": [*range(20, 220)] * 2, "seed": 1, "max_tokens": 60}
+    stream = llama(**arguments, logits_processor=[watch], stream=True)
+    said = ""
+    for _ in range(2):
+        said += text(next(stream))
+        before = len(lengths)
+        llama(later)
+        llama.eval([7])
+        assert len(lengths) == before
+    assert said + "".join(map(text, stream)) == text(llama(**arguments))
+    assert lengths == list(range(400, 460))
+
+
+def test_a_paused_stream_that_is_dropped_frees_its_pages(llama):
+    next(stream := llama([9] * 100, max_tokens=None, stream=True))
+    llama("a", max_tokens=1)
+    del stream
+    assert sum(llama.ctx.model.cache.holders) == 1

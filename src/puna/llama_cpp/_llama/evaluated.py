@@ -1,6 +1,7 @@
 """The tokens that a `Llama` has read, and their logits."""
 
 import threading
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ class Evaluated:
         self.ids, self.count = np.zeros(context.n_ctx, np.intc), 0
         self.writer: object = None  # The reply whose tokens these are. Any other goes on unrecorded.
         self.reply: Request | None = None  # The one that may still be running on sequence 0.
+        self.unread: set[Callable[[], None]] = set()  # Each pauses a stream whose reader is away.
         self.logits_all = logits_all
         self._context, self._least_rows = context, n_batch
         self._width = context.source.prompts.vocabulary_size
@@ -42,6 +44,8 @@ class Evaluated:
         if self.reply is not None and not self.reply.done:
             sequence.clear()  # Its reply goes on apart. The pages that it has filled are found by prefix.
         self.reply = None
+        for pause in self.unread.copy():
+            pause()
         return sequence
 
     def rewind(self, count: int) -> None:

@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 def reply(
     llama: Stepping, turn: Turn, options: GenerationOptions, criteria: Any, offset: int | None = None
 ) -> Iterator[Piece]:
-    """The lock is free between pieces, so a stream that nobody finishes blocks no one.
+    """The lock is free between pieces, and the next call pauses a stream that nobody is reading.
 
     The logprobs' offsets start at `offset`, or by default at the count of the prompt's tokens.
     """
@@ -39,17 +39,24 @@ def reply(
         recipe = recipe_for(llama, turn, options)
         _recall(llama, turn.tokens)
         request = RecordedGeneration(turn.tokens, recipe, evaluated, criteria)
-        stream = Stream(llama.ctx.model._running().engine, request, turn.reader, llama.model.prompts.piece)
-    with stream:
+        engine = llama.ctx.model._running().engine
+        stream = Stream(engine, request, turn.reader, llama.model.prompts.piece)
+    try:
         odds, deltas = Odds(request, llama.model.tokenizer, offset), stream.deltas()
         while True:
             with llama._held():
+                request.resume(engine)
                 delta, logprobs = next(deltas, None), odds.take()
             if delta is None:
                 break
+            evaluated.unread.add(request.pause)
             yield Piece(delta, logprobs)
+            evaluated.unread.remove(request.pause)
         with llama._held():
             last = _finish(llama, stream, request, odds.end - request.prompt_length)
+    finally:
+        evaluated.unread.discard(request.pause)
+        request.cancel()
     if logprobs is not None and logprobs["tokens"]:  # Such as those of a stop string.
         yield Piece(Delta(), logprobs)
     yield last

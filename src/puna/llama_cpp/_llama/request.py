@@ -9,6 +9,7 @@ import numpy as np
 
 from puna.chat import PlainReader, Turn
 from puna.engine.drafting import Lookup
+from puna.engine.engine import Engine
 from puna.engine.generation import Generation, Recipe
 from puna.grammar import grammar_of
 from puna.llama_cpp._llama.drawing import ReplySampler, is_met
@@ -30,7 +31,7 @@ class RecordedGeneration(Generation):
         sequence = evaluated.sequence()
         super().__init__(prompt.copy(), recipe, sequence._history)
         self._evaluated: Evaluated = weakref.proxy(evaluated)  # A cycle would keep its logits in memory.
-        self._criteria = criteria
+        self._criteria, self._paused = criteria, False
         sequence._claim(self)
         evaluated.reply = self
         evaluated.hand_to(self, prompt)
@@ -43,6 +44,23 @@ class RecordedGeneration(Generation):
                 self.finish_reason, self.done = "stop", True
                 return
         super().receive(logits)
+
+    def pause(self) -> None:
+        """Leave the engine, so that other calls neither draw its tokens nor wait for its pages."""
+        if not self.done:
+            self._paused = self.history.kept = self.done = True
+
+    def resume(self, engine: Engine) -> None:
+        if self._paused:
+            self._paused = self.done = False
+            if self not in engine.scheduler.requests:
+                engine.submit(self)
+            self.history.kept = False
+
+    def cancel(self) -> None:
+        self.done = True
+        if self._paused:
+            self.history.kept = False
 
 
 def plain_turn(tokens: list[int], options: GenerationOptions) -> Turn:
