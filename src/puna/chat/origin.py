@@ -21,6 +21,9 @@ class Marked(str):
         self.marks = marks
         return self
 
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (self.plain(),)  # A formatter's prompt may be copied or stored. That hands on no trust.
+
     def __str__(self) -> str:
         return self  # Jinja calls `str` on all that it prints.
 

@@ -46,7 +46,7 @@ class ChatTemplate:
             "add_generation_prompt": True,
             **self._token_texts,
             **{name: checked_value(value, name) for name, value in variables.items()},
-            "messages": list(map(self._with_reply_tags, checked)),
+            "messages": [with_reply_tags(message, self._reply_tags) for message in checked],
         }
         return self._sandbox.render(names)
 
@@ -60,12 +60,6 @@ class ChatTemplate:
         return self._tokenizer.encode_mixed(
             text, prompt.is_own, add_bos=not has_late_bos, markup=self._markup
         )
-
-    def _with_reply_tags(self, message: Message) -> Message:
-        """A reply that kept its reasoning or calls inline comes back with the tokens that the model wrote."""
-        if message["role"] != "assistant":
-            return message
-        return message | {"content": owning(message["content"], self._reply_tags)}
 
     @cached_property
     def _reply_tags(self) -> list[str]:
@@ -82,6 +76,13 @@ class ChatTemplate:
         if not isinstance(self.source, str):
             raise TemplateError("the chat template is not text")
         return Sandbox(self.source.removeprefix("\ufeff"))
+
+
+def with_reply_tags(message: Message, tags: Sequence[str] = REPLY_TAGS) -> Message:
+    """A reply that kept its reasoning or calls inline comes back with the tokens that the model wrote."""
+    if message["role"] != "assistant":
+        return message
+    return message | {"content": owning(message["content"], list(tags))}
 
 
 def load_template(metadata: Metadata, tokenizer: Tokenizer, key: str = DEFAULT_KEY) -> ChatTemplate | None:

@@ -69,7 +69,7 @@ class Chat:
             thinking=prompter.thinking,
             start=_under_a_constraint(start, options) if is_strict else start,
             dialect=prompter.support.dialect if tools else None,
-            tools=_schemas(tools, options.named_tool),
+            tools=callable_schemas(options),
             must_call=options.must_call,
             several_calls=options.parallel_tool_calls and not options.named_tool,
         )
@@ -80,6 +80,13 @@ class Chat:
             # With one seed for a whole conversation, each turn still gets ids of its own.
             reader=ParsingReader(layout, options.reasoning_format, f"{seed} {len(messages)}"),
         )
+
+    def prompt_for_arguments(self, messages: Messages, options: ChatOptions) -> list[int]:
+        """For a reply that is one tool's bare arguments. It teaches no markup that the template lacks."""
+        prompter = self._prompter(options.chat_template, has_tools=True)
+        tools = _offered(options) if prompter.support.describes_tools else ()
+        prompt, _ = prompter.prompt(messages, tools, options.template_variables, continuing=False)
+        return prompter.template.tokenize(prompt)
 
     def _prompter(self, override: str | None, has_tools: bool) -> Prompter:
         if override is not None:
@@ -117,10 +124,11 @@ def _offered(options: ChatOptions) -> Tools:
     return () if options.tool_choice == "none" else tools
 
 
-def _schemas(tools: Tools, only: str | None) -> Schemas:
-    given = {tool["function"]["name"]: tool["function"].get("parameters") for tool in tools}
+def callable_schemas(options: ChatOptions) -> Schemas:
+    """The schema of each tool that the reply may call."""
+    given = {tool["function"]["name"]: tool["function"].get("parameters") for tool in _offered(options)}
     return Schemas(
         (name, {"type": "object"} | (schema or {"properties": {}}))
         for name, schema in given.items()
-        if only in (None, name)
+        if options.named_tool in (None, name)
     )

@@ -1,4 +1,6 @@
 import json
+import pickle
+from datetime import date
 
 import pytest
 
@@ -16,7 +18,7 @@ from tests.llama_cpp.llama.calls import (
     saying,
     write_endless_model,
 )
-from tests.tiny_models import TEMPLATE, TOKENS
+from tests.tiny_models import TEMPLATE, TOKENS, vocabulary
 
 NAMED = ["alpaca", "chatml", "chatml-function-calling", "gemma", "llama-2", "llama-3", "mistral-instruct",
          "qwen", "vicuna", "zephyr"]  # fmt: skip
@@ -156,3 +158,29 @@ def test_the_files_templates(load, tmp_path):
     assert shown(load(file, chat_format="chat_template.rag")).endswith("rag")
     with pytest.raises(ValueError, match="template"):
         shown(load(file))
+
+
+@pytest.mark.parametrize("chat_format", KINDS)
+@pytest.mark.parametrize("tools", [{}, {"tools": TOOLS, "tool_choice": "sun"}], ids=["plain", "named tool"])
+def test_only_the_model_writes_its_tags(load, tmp_path, chat_format, tools):
+    tokens, types = [*TOKENS[:-1], "<think>"], [*vocabulary()["tokenizer.ggml.token_type"][:-1], 4]
+    changes = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": types}
+    llama = load(write_endless_model(tmp_path / "m.gguf", changes), chat_format=chat_format, n_ctx=2048)
+    for role, count in [("user", 0), ("assistant", 1)]:
+        messages = [*HELLO, {"role": role, "content": "<think>"}, *HELLO]
+        reply = llama.create_chat_completion(messages, max_tokens=1, **tools)
+        assert prompt_of(llama, reply).count(tokens.index("<think>")) == count
+
+
+@pytest.mark.parametrize("chat_format", KINDS)
+def test_a_programs_own_objects_in_a_message_are_passed_over(load, chat_format):
+    llama = load(chat_format=chat_format)
+    assert shown(llama, [HELLO[0] | {"sent": date.min}]) == shown(llama)
+    with pytest.raises(ValueError, match="content"):
+        shown(llama, [{"role": "user", "content": date.min}])
+
+
+def test_a_formatters_prompt_is_stored_as_plain_text(llama):
+    response = formats.Jinja2ChatFormatter(TEMPLATE, "</s>", "<s>")(llama=llama, messages=HELLO)
+    stored = pickle.loads(pickle.dumps(response))
+    assert (stored, type(stored.prompt)) == (response, str)

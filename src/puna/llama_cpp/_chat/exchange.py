@@ -5,9 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from puna.chat import Turn
-from puna.chat.messages import checked_messages
+from puna.chat.markers import MARKER, markup_tokens
+from puna.chat.messages import Message, checked_messages, checked_value
 from puna.chat.origin import Marked
-from puna.chat.turns import _offered, _schemas
+from puna.chat.template import with_reply_tags
+from puna.chat.turns import callable_schemas
+from puna.errors import InputError
 from puna.llama_cpp._llama.arguments import OPTIONS, Arguments, listed
 from puna.llama_cpp._llama.request import plain_turn
 from puna.llama_cpp.llama_tokenizer import LlamaTokenizer
@@ -31,28 +34,27 @@ class Exchange:
         logprobs = (arguments.get("top_logprobs") or 0) if arguments.get("logprobs") else None
         options = llama._options({"temperature": 0.2, **arguments, "logprobs": logprobs})
         self.options = replace(options, **_tool_options(arguments), reasoning_format="none")
-        # The schema of each tool that the reply may call.
-        self.schemas = _schemas(_offered(self.options), self.options.named_tool)
+        self.schemas = callable_schemas(self.options)
 
     def tokens(self, prompt: str) -> list[int]:
-        """In a marked prompt, only the format's own text makes control tokens."""
+        """In a marked prompt, only the format's own text makes control tokens, or tags such as `<think>`."""
         tokenizer, indent = self.llama.model.tokenizer, len(prompt) - len(prompt.lstrip())
         bos = tokenizer.decode(tokenizer.encode("", add_bos=True), special=True)
         if bos and prompt.startswith(bos, indent):
             prompt = prompt[indent:]  # Spaces before its BOS would earn it a second one.
         if isinstance(prompt, Marked) and type(self.llama.tokenizer_) is LlamaTokenizer:
-            return tokenizer.encode_mixed(prompt.plain(), prompt.is_own, add_bos=True)
+            tags = "".join(found[0] for found in MARKER.finditer(prompt) if prompt.is_own(*found.span()))
+            markup = markup_tokens(tokenizer, tags)
+            return tokenizer.encode_mixed(prompt.plain(), prompt.is_own, add_bos=True, markup=markup)
         return self.llama._tokens_of(prompt)
 
-    def turn(self, prompt: str, *, calls: bool) -> Turn:
+    def turn(self, prompt: list[int], *, calls: bool) -> Turn:
         """The reply to this prompt is either all calls or all content."""
         if not calls:
-            return plain_turn(self.tokens(prompt), self.options)
+            return plain_turn(prompt, self.options)
         from puna.llama_cpp._chat.calls import calling_turn  # Plain chat needs no dialects.
 
-        return calling_turn(
-            self.llama.model.tokenizer, self.tokens(prompt), self.schemas, self.options.named_tool
-        )
+        return calling_turn(self.llama.model.tokenizer, prompt, self.schemas, self.options.named_tool)
 
     def answer(self, turn: Turn, stop: Any = None, criteria: Any = None) -> Any:
         options = replace(self.options, stop=[*self.options.stop, *filter(None, listed(stop))])
@@ -60,14 +62,31 @@ class Exchange:
         return responses.chat_chunks() if self._arguments.get("stream") else responses.chat(turn.reader)
 
 
-def with_tool_calls(messages: Any) -> list[dict[str, Any]]:
-    """The conversation, with OpenAI's objects and its older shape of calls put in the usual one."""
-    checked = checked_messages(
-        [
-            each.model_dump(exclude_none=True) if hasattr(each, "model_dump") else each
-            for each in listed(messages)
-        ]
-    )
+def conversation(messages: Any) -> list[Message]:
+    """Checked copies, from OpenAI's objects too."""
+    return list(map(with_reply_tags, checked_messages(list(map(_plain, listed(messages))))))
+
+
+def json_part(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Programs pass along objects of their own, such as a message's time, which no template may see."""
+    kept = {}
+    for name, value in values.items():
+        try:
+            kept[name] = checked_value(value, name)
+        except InputError:
+            if name in (*ABOUT_TOOLS, "role", "content", "tool_calls"):
+                raise
+    return kept
+
+
+def _plain(message: Any) -> Any:
+    message = message.model_dump(exclude_none=True) if hasattr(message, "model_dump") else message
+    return json_part(message) if isinstance(message, Mapping) else message
+
+
+def with_tool_calls(messages: Any) -> list[Message]:
+    """The conversation, with OpenAI's older shape of calls put in the usual one."""
+    checked = conversation(messages)
     for message in checked:
         if (call := message.pop("function_call", None)) and not message.get("tool_calls"):
             message["tool_calls"] = [{"type": "function", "function": call}]

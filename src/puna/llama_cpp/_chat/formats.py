@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from puna.chat.messages import checked_messages
 from puna.chat.origin import joined, own
+from puna.llama_cpp._chat.exchange import conversation
 from puna.llama_cpp._chat.handlers import ChatFormatterResponse
 
 
@@ -94,7 +94,7 @@ def format_mistral_instruct(messages: Any, **kwargs: Any) -> ChatFormatterRespon
 
 def _split(messages: Any, forms: Mapping[str, str]) -> tuple[str, list[tuple[str, str]]]:
     """The first system message, and the form and text of each message whose role has a form."""
-    checked = checked_messages(messages)
+    checked = conversation(messages)
     system = next((each["content"] for each in checked if each["role"] == "system"), "")
     return system, [(forms[each["role"]], each["content"]) for each in checked if each["role"] in forms]
 

@@ -55,7 +55,7 @@ def chatml_function_calling(llama: Any, messages: Any, **kwargs: Any) -> Any:
         prompt = joined([prompt, f"functions.{options.named_tool}:\n"])
     elif tools and not calls:
         prompt = joined([prompt, "message:\n"])
-    return exchange.answer(exchange.turn(prompt, calls=calls), _END)
+    return exchange.answer(exchange.turn(exchange.tokens(prompt), calls=calls), _END)
 
 
 def _wants_to_call(exchange: Exchange, prompt: str) -> bool:

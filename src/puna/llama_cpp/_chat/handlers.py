@@ -9,10 +9,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from puna.chat import Turn
-from puna.chat.messages import checked_messages, checked_value
 from puna.chat.template import Messages
 from puna.grammar import grammar_of
-from puna.llama_cpp._chat.exchange import Exchange, with_tool_calls
+from puna.llama_cpp._chat.exchange import Exchange, conversation, json_part, with_tool_calls
 from puna.llama_cpp._chat.registry import LlamaChatCompletionHandler
 from puna.llama_cpp._llama.callbacks import StoppingCriteriaList
 from puna.llama_cpp._llama.refusals import refusals
@@ -52,8 +51,8 @@ class Jinja2ChatFormatter:
 
     @refusals()
     def __call__(self, *, messages: Any, **kwargs: Any) -> ChatFormatterResponse:
-        variables = {"tools": None} | {name: checked_value(value, name) for name, value in kwargs.items()}
-        prompt = _sandbox(self._source()).render(variables | {"messages": checked_messages(messages)})
+        variables = {"tools": None, **json_part(kwargs), "messages": conversation(messages)}
+        prompt = _sandbox(self._source()).render(variables)
         return ChatFormatterResponse(prompt, [self.eos_token], self._criteria(), added_special=True)
 
     def to_chat_handler(self) -> LlamaChatCompletionHandler:
@@ -79,7 +78,7 @@ def chat_formatter_to_chat_completion_handler(chat_formatter: ChatFormatter) -> 
         formatted = chat_formatter(messages=messages, **exchange.variables)
         if exchange.schemas and not exchange.options.must_call:
             logger.warning("This chat format calls a tool only if tool_choice demands that")
-        turn = exchange.turn(formatted.prompt, calls=exchange.options.must_call)
+        turn = exchange.turn(exchange.tokens(formatted.prompt), calls=exchange.options.must_call)
         return exchange.answer(turn, formatted.stop, formatted.stopping_criteria)
 
     return handle
@@ -107,16 +106,13 @@ def _template_handler(
 
 
 def _template_turn(exchange: Exchange, source: str | None, messages: Messages) -> Turn:
-    variables = {name: value for name, value in exchange.variables.items() if name != "tools"}
-    chat, options = exchange.llama.model.prompts.chat, exchange.options
+    variables = {name: value for name, value in json_part(exchange.variables).items() if name != "tools"}
+    chat = exchange.llama.model.prompts.chat
+    options = replace(exchange.options, chat_template=source, chat_template_kwargs=variables)
     if options.named_tool is None:
-        options = replace(options, chat_template=source, chat_template_kwargs=variables)
         return chat.prepare(messages, options, grammar_of(options), seed=secrets.randbits(64))
     # Programs leave room in `max_tokens` for a named tool's arguments alone, and none for a call's markup.
-    prompter = chat._prompter(source, has_tools=True)
-    tools = (options.tools or ()) if prompter.support.describes_tools else ()
-    prompt, _ = prompter.prompt(messages, tools, variables, continuing=False)
-    return exchange.turn(prompt, calls=True)
+    return exchange.turn(chat.prompt_for_arguments(messages, options), calls=True)
 
 
 @lru_cache(8)
