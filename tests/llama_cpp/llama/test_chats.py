@@ -184,3 +184,9 @@ def test_a_formatters_prompt_is_stored_as_plain_text(llama):
     response = formats.Jinja2ChatFormatter(TEMPLATE, "</s>", "<s>")(llama=llama, messages=HELLO)
     stored = pickle.loads(pickle.dumps(response))
     assert (stored, type(stored.prompt)) == (response, str)
+
+
+def test_an_empty_schema_still_asks_for_an_object(llama):
+    wanted, bias = {"type": "json_object", "schema": {}}, {5 + ord("7"): 50}
+    reply = llama.create_chat_completion(HELLO, response_format=wanted, logit_bias=bias, max_tokens=1)
+    assert choice(reply)["message"]["content"] == "{"

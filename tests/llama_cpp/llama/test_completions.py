@@ -224,3 +224,11 @@ def test_a_paused_stream_that_is_dropped_frees_its_pages(llama):
     llama("a", max_tokens=1)
     del stream
     assert sum(llama.ctx.model.cache.holders) == 1
+
+
+def test_no_filter_turns_a_greedy_reply(llama):
+    assert text(llama("a", temperature=0, typical_p=0.01)) == text(llama("a", top_k=1))
+
+
+def test_counts_may_be_floats(llama):
+    assert text(llama("a", max_tokens=2.5, top_k=1.0)) == text(llama("a", max_tokens=3, top_k=1))

@@ -42,6 +42,12 @@ def test_options_for_speed_get_one_notice(load, caplog, capsys):
     assert (len(caplog.messages), capsys.readouterr()) == (1, ("", ""))
 
 
+def test_asking_for_every_layer_on_a_gpu_gets_a_notice(load, caplog):
+    load(n_gpu_layers=-1)
+    [notice] = caplog.messages
+    assert "n_gpu_layers" in notice
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

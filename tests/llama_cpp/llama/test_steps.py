@@ -135,3 +135,13 @@ def test_low_level_calls_share_the_context(llama, logits):
     llama.eval([9])
     assert llama.ctx.sequence(0).tokens == [*TEXT[:4], *TEXT[24:], 7, 8, 9]
     assert llama_cpp.llama_memory_seq_pos_max(memory, 0) == llama.n_tokens - 1
+
+
+def test_the_private_members_that_programs_use(llama, logits):
+    assert llama._model.token_get_text(llama.token_eos()) == "</s>"
+    llama.eval(TEXT)
+    assert llama._ctx.get_logits()[: len(TOKENS)] == logits(TEXT)[-1].tolist()
+    assert llama._ctx.kv_cache_seq_rm(-1, 5, -1)
+    assert llama_cpp.llama_memory_seq_pos_max(llama._ctx.ctx, 0) == 4
+    llama._ctx.kv_cache_clear()
+    assert llama_cpp.llama_memory_seq_pos_max(llama._ctx.ctx, 0) == -1

@@ -1,6 +1,6 @@
 import pickle
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -123,4 +123,18 @@ def test_a_state_loads_beside_an_unfinished_stream(llama):
     llama.load_state(state)
     assert llama.save_state().llama_state == state.llama_state
     assert start + "".join(map(text, stream)) == wanted
+    assert list(llama.eval_tokens) == TEXT
+
+
+def test_a_model_pickled_in_version_1_still_opens(path, monkeypatch):
+    monkeypatch.chdir(Path(path).parent)
+    llama = pickle.loads((Path(__file__).with_name("version-1") / "llama.pickle").read_bytes())
+    assert (llama.n_ctx(), llama.chat_format, llama.draft_model.max_ngram_size) == (256, "qwen", 3)
+
+
+def test_a_state_may_be_rebuilt_without_a_seed(llama):
+    llama.eval(TEXT)
+    *parts, _ = astuple(llama.save_state())
+    llama.reset()
+    llama.load_state(LlamaState(*parts))
     assert list(llama.eval_tokens) == TEXT

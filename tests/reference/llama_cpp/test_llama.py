@@ -63,7 +63,7 @@ def compare(pair, call):
 METHODS = [
     f"Llama.{name}" for name, _ in inspect.getmembers(theirs.Llama, inspect.isroutine) if name[0] != "_"
 ]
-COMPANIONS = """Llama Llama.__call__ LlamaState LlamaRAMCache LlamaDiskCache LlamaGrammar.from_string
+COMPANIONS = """Llama Llama.__call__ LlamaRAMCache LlamaDiskCache LlamaGrammar.from_string
     LlamaGrammar.from_file LlamaGrammar.from_json_schema LlamaTokenizer.encode LlamaTokenizer.tokenize
     LlamaTokenizer.detokenize llama_speculative.LlamaPromptLookupDecoding
     llama_chat_format.Jinja2ChatFormatter llama_chat_format.ChatFormatterResponse"""
@@ -97,6 +97,8 @@ def test_facts_and_tokens(models, request):
             llama.scores.shape,
             llama.input_ids.shape,
         )
+        private = llama._model
+        yield from (private.token_get_text(270), private.add_bos_token(), private.n_ctx_train())
         for add_bos, special in product([False, True], repeat=2):
             tokens = llama.tokenize("the café<|im_end|> 🦙\n".encode(), add_bos, special)
             yield from (tokens, llama.detokenize(tokens, special=special), llama.tokenizer().decode(tokens))
@@ -116,6 +118,7 @@ def test_facts_and_tokens(models, request):
         {"logit_bias": {7042: -100}},
         {"repeat_penalty": 1.5, "frequency_penalty": 0.5, "presence_penalty": 0.5},
         {"temperature": 3, "top_k": 1},
+        {"typical_p": 0.01},
         {"stopping_criteria": lambda tokens, logits: len(tokens) >= 8},
         {"logits_processor": [lambda tokens, logits: logits + 99 * (np.arange(len(logits)) == tokens[-2])]},
     ],

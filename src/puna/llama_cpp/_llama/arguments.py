@@ -1,5 +1,6 @@
 """From the arguments of a call to Puna's options."""
 
+import math
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
@@ -14,8 +15,8 @@ Arguments = Mapping[str, Any]
 # In llama.cpp, a value beyond an option's range means that range's end, or no value.
 _RANGES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["top_p", "min_p", "typical_p", "tfs_z"], lambda share: min(max(share, 0), 1)),
-    "top_k": lambda count: max(count, 0),
-    "max_tokens": lambda count: count if count > 0 else None,
+    "top_k": lambda count: int(count) if 0 < count < math.inf else 0,
+    "max_tokens": lambda count: math.ceil(count) if 0 < count < math.inf else None,
     "seed": lambda seed: None if seed % 2**32 == LLAMA_DEFAULT_SEED else seed % 2**32,
     "temperature": float,
     "logprobs": int,
@@ -60,15 +61,15 @@ def _within_range(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _temperature(temperature: float, mirostat: int) -> dict[str, Any]:
-    """Below zero it asks for the model's own probabilities. Mirostat takes the place of any above zero."""
-    if temperature < 0:
-        return {"temperature": 1, "mirostat": 0, "samplers": ["penalties"]}
-    return {"temperature": 1} if mirostat and temperature else {}
+    """Only above zero do the filters apply, or Mirostat in its place. Below, the model's own odds do."""
+    if temperature <= 0:
+        return {"temperature": int(temperature < 0), "mirostat": 0, "samplers": ["penalties", "temperature"]}
+    return {"temperature": 1} if mirostat else {}
 
 
 def _constraint(grammar: object, response_format: Any) -> Mapping[str, Any]:
     match response_format or {"type": "text"}:
-        case {"type": "json_object", "schema": schema} if schema is not None:
+        case {"type": "json_object", "schema": schema} if schema:
             return {"json_schema": schema}
         case {"type": "json_schema", "json_schema": {"schema": schema}}:
             return {"json_schema": schema}

@@ -11,7 +11,7 @@ from puna.backends.cpu.machine import default_threads
 from puna.llama_cpp._calls import constants
 from puna.llama_cpp._calls.handles import ContextHandle, ModelHandle
 from puna.llama_cpp._calls.models import _listed
-from puna.llama_cpp._llama import parameters
+from puna.llama_cpp._llama import internals, parameters
 from puna.llama_cpp._llama.arguments import passed
 from puna.llama_cpp._llama.evaluated import Evaluated
 from puna.llama_cpp._llama.refusals import RefusedError, refusals
@@ -61,7 +61,9 @@ class Loaded:
         if chat_format is None and chat_handler is None:
             has_template = "tokenizer.chat_template" in self.model.metadata
             self.chat_format = "chat_template.default" if has_template else "llama-2"
-        self._tell(f"Puna loaded {self.model_path}, with a context of {self.n_ctx()} tokens")
+        self._tell(
+            f"Puna loaded {self.model_path}, with n_ctx={self.n_ctx()} and chat_format={self.chat_format}"
+        )
 
     @refusals()
     def _load(self) -> None:
@@ -71,6 +73,7 @@ class Loaded:
         self.context_params = params = parameters.context_params(self._arguments)
         self.model = ModelHandle(self.model_path, self.model_params, self.kv_overrides or {})
         self.ctx = ContextHandle(self.model, params)
+        self._model, self._ctx = internals.model_members(self.model), internals.context_members(self.ctx)
         weakref.finalize(self, self.ctx.close)  # A finished reply and its context refer to each other.
         params.n_ctx = params.n_ctx or self.ctx.n_ctx
         self.n_batch: int = min(params.n_batch, params.n_ctx)

@@ -23,6 +23,8 @@ def model_params(arguments: Arguments) -> structures.llama_model_params:
         structures.llama_model_default_params(),
         **{
             **arguments,
+            # Either means every layer, but -1 is also the structure's default, which gets no notice.
+            "n_gpu_layers": 2**31 - 1 if arguments["n_gpu_layers"] == -1 else arguments["n_gpu_layers"],
             "tensor_split": (ctypes.c_float * len(shares))(*shares) if shares else None,
             "kv_overrides": None,  # They reach the model as a mapping, which limits no text's length.
         },

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.errors import StateError
+from puna.llama_cpp._calls.constants import LLAMA_DEFAULT_SEED
 from puna.llama_cpp._llama.refusals import RefusedError
 from puna.paths import written_whole
 
@@ -28,7 +29,7 @@ class LlamaState:
     n_tokens: int
     llama_state: bytes = field(repr=False)
     llama_state_size: int
-    seed: int
+    seed: int = LLAMA_DEFAULT_SEED  # Version 0.2.28 had none.
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "version": VERSION}
