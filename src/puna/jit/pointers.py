@@ -30,8 +30,8 @@ class Pointer:
     @classmethod
     def holding(cls, vector: Value) -> "Pointer":
         """A copy on the stack, which LLVM must make at this very point."""
-        slot = current().reserve(f"{vector.type}, align 16")
-        current().emit(f"store volatile {vector.typed}, ptr {slot}, align 16")
+        slot = current().reserve(f"{vector.type}, align 64")
+        current().emit(f"store volatile {vector.typed}, ptr {slot}, align 64")
         return cls(vector.type * 1, slot)
 
     @property

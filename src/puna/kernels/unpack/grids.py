@@ -39,6 +39,8 @@ class Grid(Quantized):
         levels, words = _grid(type(self).__name__)
         self._points = Pointer.to_constants("grid", words, u32)
         self._gathered: dict[int, Value] = {}
+        if not target().gathers:  # LLVM shares no load, nor the work on it, across the stores of indices.
+            self.read = cache(block.read)
         padded = levels + levels[:1] * (8 - len(levels))
         self._bytes = [self.weight(level, flag) + self.bias for flag in (0, 1) for level in padded]
 
