@@ -133,7 +133,6 @@ FAULTS = [
     ("root ::= <[1,]>", "line 1, column 10: expected a token"),
     ('main ::= "a"', "no rule named 'root'"),
     (" # Nothing yet\n", "grammar is empty"),
-    ("root ::= " + '"a"?' * 240_000, "line 1, column 100010: the grammar has more than 50,000 items"),
     ("root ::= root", "allows no reply"),
     ("root ::= [z-a]", "allows no reply"),
     ("root ::= " + "(" * 50_000, "line 1, column 210: nested more than 200"),
@@ -144,7 +143,11 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("gbnf", "message"), FAULTS, ids=[message for _, message in FAULTS])
+# It is valid, and only past Puna's limit.
+TOO_LARGE = ("root ::= " + '"a"?' * 240_000, "line 1, column 100010: the grammar has more than 50,000 items")
+
+
+@pytest.mark.parametrize(("gbnf", "message"), [*FAULTS, TOO_LARGE], ids=lambda text: text[:40])
 def test_a_fault_is_named_in_one_line(gbnf, message):
     with pytest.raises(InputError, match=message) as raised:
         start(grammar=gbnf)
