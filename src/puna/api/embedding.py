@@ -12,7 +12,7 @@ from puna.api.prompts import Prompts
 from puna.api.results import Ranked
 from puna.engine.encoding import Encoding
 from puna.errors import InputError, ModelFileError, PromptTooLongError
-from puna.models.network import POOLINGS, Pooling
+from puna.models.network import POOLED_ROWS, POOLINGS, Pooling
 
 Text: TypeAlias = str | Sequence[int]
 Rows: TypeAlias = NDArray[np.float32]
@@ -93,7 +93,7 @@ class Embedder:
         queued, most = 0, QUEUED_STEPS * self._runtime.plan.max_tokens
         try:
             for tokens, types in inputs:
-                span = range(len(tokens))[_POOLED[pooling]]
+                span = range(len(tokens))[POOLED_ROWS[pooling]]
                 queue.append(Encoding(tokens, *result, span, whole=not self._traits.causal, types=types))
                 engine.submit(queue[-1])
                 queued += len(tokens)
@@ -111,15 +111,6 @@ class Embedder:
         if not np.isfinite(rows := queue.popleft().rows).all():
             raise ModelFileError("the model's results are not finite, so its weights may be damaged")
         return rows
-
-
-_POOLED = {
-    "none": slice(None),
-    "mean": slice(None),
-    "cls": slice(1),
-    "rank": slice(1),
-    "last": slice(-1, None),
-}
 
 
 def _listed(items: Any, name: str) -> list[Any]:

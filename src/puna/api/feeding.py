@@ -32,13 +32,13 @@ class Fed(NamedTuple):
 def feed(*feeds: Feed) -> list[Fed]:
     """Run feeds for different sequences of one model, in the same steps. If one is refused, none runs."""
     requests = [_request(each) for each in feeds]
-    engines = [each.sequence._model._running().engine for each in feeds]
+    engine = feeds[0].sequence._model._running().engine
     try:
         for each, request in zip(feeds, requests, strict=True):
             each.sequence._claim(request)
-        for engine, request in zip(engines, requests, strict=True):
+        for request in requests:
             engine.submit(request)
-        for engine, request in zip(engines, requests, strict=True):
+        for request in requests:
             engine.finish(request)
     finally:
         for request in requests:

@@ -120,7 +120,7 @@ class Engine:
                 self.scheduler.record(
                     request, self._deliver_chunk(request, chunk, rows[row : row + chunk.outputs])
                 )
-                row, state = row + chunk.outputs, state + (len(chunk.states) or chunk.outputs)
+                row, state = row + chunk.outputs, state + len(chunk.selected)
             self.scheduler.retire()
             stats.plans_reused += stats.steps > 0
             stats.steps += 1

@@ -11,6 +11,14 @@ from puna.models.source import Source
 
 Pooling: TypeAlias = Literal["none", "mean", "cls", "last", "rank"]
 POOLINGS: tuple[Pooling, ...] = get_args(Pooling)  # GGUF numbers them in this order.
+# The tokens whose results each one takes.
+POOLED_ROWS = {
+    "none": slice(None),
+    "mean": slice(None),
+    "cls": slice(1),
+    "last": slice(-1, None),
+    "rank": slice(1),
+}
 
 
 class Results(TypedDict):

@@ -13,11 +13,11 @@ from puna.llama_cpp._calls.calling import call, on_failure
 from puna.llama_cpp._calls.handles import ContextHandle, Outputs
 from puna.llama_cpp._calls.memory import llama_memory_seq_rm
 from puna.llama_cpp._calls.structures import llama_batch
+from puna.models.network import POOLED_ROWS
 
 logger = logging.getLogger(__name__)
 
 Rows = NDArray[np.float32]
-_POOLED = {"mean": slice(None), "cls": slice(1), "last": slice(-1, None)}
 
 
 @call
@@ -75,7 +75,8 @@ def _decode(ctx: ContextHandle, entries: Entries) -> Outputs:
     outputs = Outputs(_gathered(entries, {id: each.logits for id, each in results.items()}), entries.wanted)
     if ctx.embeddings:
         outputs.embeddings = _gathered(entries, {id: each.states for id, each in results.items()})
-        if span := _POOLED.get(ctx.pooling):
+        if ctx.pooling != "none":
+            span = POOLED_ROWS[ctx.pooling]
             outputs.pooled = {id: results[leader].states[span].mean(0) for id, leader in leader_of.items()}
     return outputs
 
