@@ -1,7 +1,7 @@
 """Texts to vectors, and pairs of texts to scores."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from puna.api.loading import Runtime
 from puna.api.prompts import Prompts
 from puna.api.results import Ranked
 from puna.engine.encoding import Encoding
-from puna.errors import InputError, ModelFileError, PromptTooLongError
+from puna.errors import CancelledError, InputError, ModelFileError, PromptTooLongError
 from puna.models.network import POOLED_ROWS, POOLINGS, Pooling
 
 Text: TypeAlias = str | Sequence[int]
@@ -21,7 +21,12 @@ QUEUED_STEPS = 2
 
 
 class Embedder:
-    def __init__(self, runtime: Runtime, prompts: Prompts, truncate: bool) -> None:
+    """It raises once `cancelled()` is true."""
+
+    def __init__(
+        self, runtime: Runtime, prompts: Prompts, truncate: bool, cancelled: Callable[[], bool] = bool
+    ) -> None:
+        self.tokens_read, self._cancelled = 0, cancelled
         self._runtime, self._traits = runtime, runtime.traits
         self._prompts, self._truncate = prompts, truncate
 
@@ -31,7 +36,7 @@ class Embedder:
             raise InputError(f"pooling must be one of {', '.join(POOLINGS)}, not {pooling!r}")
         _, width = self._result(pooling)
         inputs = [(self._tokens(text, index), None) for index, text in enumerate(_listed(texts, "texts"))]
-        finish = _normalized if normalize and pooling != "rank" else np.asarray
+        finish = normalized if normalize and pooling != "rank" else np.asarray
         if pooling == "none":
             return [finish(rows) for rows in self._encode(inputs, pooling)]
         # In double precision and row by row, so that the mean is the same on every CPU.
@@ -96,7 +101,7 @@ class Embedder:
                 span = range(len(tokens))[POOLED_ROWS[pooling]]
                 queue.append(Encoding(tokens, *result, span, whole=not self._traits.causal, types=types))
                 engine.submit(queue[-1])
-                queued += len(tokens)
+                queued, self.tokens_read = queued + len(tokens), self.tokens_read + len(tokens)
                 while queued > most:
                     queued -= len(queue[0].tokens)
                     yield self._take_first(queue)
@@ -107,6 +112,9 @@ class Embedder:
                 request.done = True
 
     def _take_first(self, queue: deque[Encoding]) -> Rows:
+        self._runtime.engine.run_until(lambda: queue[0].done or self._cancelled())
+        if self._cancelled():
+            raise CancelledError("the work was cancelled")
         self._runtime.engine.finish(queue[0])
         if not np.isfinite(rows := queue.popleft().rows).all():
             raise ModelFileError("the model's results are not finite, so its weights may be damaged")
@@ -119,6 +127,6 @@ def _listed(items: Any, name: str) -> list[Any]:
     return list(items)
 
 
-def _normalized(rows: Rows) -> Rows:
+def normalized(rows: Rows) -> Rows:
     lengths = np.sqrt(np.square(rows, dtype=np.float64).sum(-1, keepdims=True))
     return np.asarray(rows / np.maximum(lengths, 1e-30), np.float32)

@@ -31,7 +31,7 @@ class Infill:
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
 Prompt: TypeAlias = str | Sequence[int] | Infill | Messages
 
-_CHAT_ONLY = ("tools", "chat_template", "chat_template_kwargs", "continue_final_message")
+CHAT_ONLY = ("tools", "chat_template", "chat_template_kwargs", "continue_final_message")
 
 
 def is_conversation(prompt: object) -> TypeGuard[Messages]:
@@ -62,7 +62,7 @@ class Prompts:
         grammar = grammar_of(options)
         if is_conversation(prompt):
             turn = self.chat.prepare(prompt, options, grammar, seed)
-        elif needing := [name for name in _CHAT_ONLY if getattr(options, name)]:
+        elif needing := [name for name in CHAT_ONLY if getattr(options, name)]:
             raise InputError(f"{needing[0]} needs messages, and does not apply to a raw prompt")
         else:
             turn = Turn(tokens=self.encode(prompt), grammar=grammar, shown=frozenset(), reader=PlainReader())

@@ -14,12 +14,17 @@ from puna.sampling.sampler import Sampler
 
 
 def prepare(
-    prompt: Prompt, options: GenerationOptions, prompts: Prompts, runtime: Runtime, draft: Runtime | None
+    prompt: Prompt,
+    options: GenerationOptions,
+    prompts: Prompts,
+    runtime: Runtime,
+    draft: Runtime | None,
+    choice: int = 0,
 ) -> tuple[Turn, Recipe]:
     """All that can be wrong with a request is found here, before it runs."""
     tokenizer, context = prompts.tokenizer, runtime.context
-    sampler = Sampler(options, prompts.vocabulary_size, runtime.isa, tokenizer)
-    turn = prompts.prepare(prompt, options, sampler.seed)
+    sampler = Sampler(options, prompts.vocabulary_size, runtime.isa, tokenizer, choice)
+    turn = prompts.prepare(prompt, options, sampler.seed + (choice << 64))
     length = len(runtime.within_context(turn.tokens, room=1))
     room = sys.maxsize if options.context_shift else context - length
     opens_text = is_conversation(prompt) and not options.continue_final_message

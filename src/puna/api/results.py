@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from puna.chat import Reply, ToolCall
+from puna.chat import Delta, Reply, ToolCall
 from puna.engine.generation import FinishReason
 
 
@@ -47,6 +47,7 @@ class Completion:
     parsed: Any  # The value or Pydantic instance of a JSON reply that came to its end.
     logprobs: list[Logprob] | None
     prompt_logprobs: list[Logprob] | None
+    stop_string: str | None = None  # The one that ended the reply, if any did.
 
     @property
     def message(self) -> dict[str, Any]:
@@ -55,6 +56,19 @@ class Completion:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """What reply number `index` has gained since its last update. Its final one has the `completion`."""
+
+    index: int
+    deltas: list[Delta]
+    tokens: list[int]
+    logprobs: list[Logprob]
+    prompt_logprobs: list[Logprob]  # Only in the first update.
+    usage: Usage
+    completion: Completion | None
 
 
 @dataclass(frozen=True, kw_only=True)

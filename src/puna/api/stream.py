@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from puna.api.results import Completion, Logprob, Usage
+from puna.api.results import Completion, Logprob, Update, Usage
 from puna.chat import Delta, Reader, ToolCall
 from puna.engine.engine import Engine
 from puna.engine.generation import Generation
@@ -27,6 +27,7 @@ class Stream:
         self._engine, self._request, self._reader, self._piece = engine, request, reader, piece
         self._unread: deque[Delta] = deque()
         self._finished = False
+        self._reported = 0  # So many tokens, the prompt's included, were in updates.
         weakref.finalize(self, setattr, request, "done", True)
         engine.submit(request)
 
@@ -39,6 +40,7 @@ class Stream:
     def deltas(self) -> Iterator[Delta]:
         """The reply's reasoning and tool calls too, piece by piece."""
         request = self._request
+        request.watched = True
         while self._unread or not self._finished:
             if self._unread:
                 yield self._unread.popleft()
@@ -74,6 +76,7 @@ class Stream:
             prompt_logprobs=None
             if options.prompt_logprobs is None
             else self._logprobs(0, request.prompt_length),
+            stop_string=request.recipe.text.stop_string if request.recipe.text else None,
         )
 
     def __enter__(self) -> Self:
@@ -81,6 +84,28 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         self.cancel()
+
+    def _has_news(self) -> bool:
+        request = self._request
+        return request.done or len(request.tokens) > max(self._reported, request.prompt_length)
+
+    def _update(self, index: int) -> Update:
+        request, options = self._request, self._request.recipe.options
+        self._read()
+        deltas, self._unread = list(self._unread), deque()
+        is_first, start = not self._reported, max(self._reported, request.prompt_length)
+        self._reported = end = len(request.tokens)
+        return Update(
+            index=index,
+            deltas=deltas,
+            tokens=request.tokens[start:end],
+            logprobs=[] if options.logprobs is None else self._logprobs(start, end),
+            prompt_logprobs=self._logprobs(0, start)
+            if is_first and options.prompt_logprobs is not None
+            else [],
+            usage=_usage(request),
+            completion=self.result() if self._finished else None,
+        )
 
     def _read(self) -> None:
         request, done = self._request, self._request.done

@@ -18,11 +18,13 @@ from puna.options.constraints import ConstraintOptions
 from puna.options.generation import SpeculationOptions, WindowOptions
 from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
+from puna.options.serving import ServerOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 # In the order of the help. A flag goes under the record that declares its field.
 HEADINGS: dict[type[Options], str] = {
+    ServerOptions: "Server",
     GenerationOptions: "Reply",
     LoadOptions: "Loading",
     RopeOptions: "Positions",

@@ -22,6 +22,7 @@ class Request:
         self.cached = 0  # How many of the prompt's tokens were stored already.
         self.drafted_tokens = self.accepted_tokens = 0
         self.started: float | None = None
+        self.watched = False  # Someone reads each token as it comes.
         # Any thread may set this. The scheduler takes the pages back before its next step.
         self.done = False
         self.error: Exception | None = None

@@ -21,7 +21,7 @@ class TextStream:
         strip_leading_space: bool = False,
         special: Container[int] = (),
     ) -> None:
-        self.stopped = False
+        self.stop_string: str | None = None  # The one that came.
         self._tokenizer = tokenizer
         self._special = special
         self._stop = [text for text in ([stop] if isinstance(stop, str) else stop) if text]
@@ -29,6 +29,10 @@ class TextStream:
         self._strip_space = strip_leading_space and tokenizer.adds_space
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
+
+    @property
+    def stopped(self) -> bool:
+        return self.stop_string is not None
 
     def push(self, token: int) -> str:
         """The text that is now safe to show. Nothing follows a stop string."""
@@ -51,8 +55,8 @@ class TextStream:
             return text
         if found := [(start + len(stop), start) for stop in self._stop if (start := text.find(stop)) >= 0]:
             # The first to be complete wins, so that the reply does not depend on how tokens cut it.
-            _, start = min(found)
-            self.stopped, self._held = True, ""
+            end, start = min(found)
+            self.stop_string, self._held = text[start:end], ""
             return text[:start]
         safe = min([_unfinished_start(text, stop) for stop in self._stop])
         self._held = text[safe:]

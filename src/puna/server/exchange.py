@@ -1,0 +1,95 @@
+"""One request's passage from the event loop to a thread, and its reply's way back."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from puna.protocol import ENDPOINTS, Call
+from puna.protocol.catalog import Served
+from puna.protocol.endpoint import Event
+from puna.protocol.failures import Failure, failure_of
+from puna.protocol.requests import Request
+from puna.server.lane import Lane
+from puna.server.replies import event_bytes, failure_response, json_response
+
+PING_SECONDS = 10  # A long prompt can outlast the patience of a client or a proxy.
+_PING = b": ping\n\n"
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+# A whole response; or a stream's start as no bytes, then its pieces, and None at its end.
+Part = Response | bytes | None
+
+
+class Exchange(Response):
+    """The thread never waits for the client, so a slow reader holds neither a place nor pages."""
+
+    def __init__(
+        self, path: str, request: Request, served: Served, call: Call, lane: Lane, after: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self._path, self._request, self._served, self._call = path, request, served, call
+        self._lane, self._after = lane, after
+        self._outbox: asyncio.Queue[Part] = asyncio.Queue()
+        self._loop = asyncio.get_running_loop()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The body has been read, so all that can still be received is the client's leaving.
+        tasks = [asyncio.create_task(self._reply(scope, receive, send)), asyncio.ensure_future(receive())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._call.cancel()
+            for task in tasks:
+                task.cancel()
+        for task in done:
+            task.result()
+
+    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._lane.start(self._work)
+            part = await self._outbox.get()
+        except Failure as failure:
+            part = failure_response(failure, self._path)
+        if isinstance(part, Response):
+            await part(scope, receive, send)
+            return
+        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        while isinstance(part := await self._next_or_ping(), bytes):
+            await send({"type": "http.response.body", "body": part, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    async def _next_or_ping(self) -> Part:
+        try:
+            async with asyncio.timeout(PING_SECONDS):
+                return await self._outbox.get()
+        except TimeoutError:
+            return _PING
+
+    def _work(self) -> None:
+        try:
+            answer = ENDPOINTS[self._path].respond(self._request, self._served, self._call)
+            last = self._stream(answer) if isinstance(answer, Iterator) else json_response(answer)
+        except Exception as error:
+            last = failure_response(failure_of(error), self._path)
+        self._call.cancel()
+        self._after()
+        self._post(last)
+
+    def _stream(self, events: Iterator[Event]) -> Response | None:
+        self._post(b"")
+        try:
+            for event in events:
+                self._post(event_bytes(event))
+        except Exception as error:
+            endpoint = ENDPOINTS[self._path]
+            self._post(event_bytes(Event(endpoint.error(failure_of(error)), endpoint.error_event)))
+        return None
+
+    def _post(self, part: Part) -> None:
+        self._loop.call_soon_threadsafe(self._outbox.put_nowait, part)
