@@ -16,6 +16,7 @@ from puna.errors import PunaError
 from puna.options.serving import ServerOptions
 from puna.protocol import ENDPOINTS, Call, Catalog
 from puna.protocol.failures import Failure, failure_of
+from puna.protocol.llama.props import props
 from puna.protocol.openai.models import model_entry, model_list
 from puna.server.assets import asset
 from puna.server.exchange import Exchange
@@ -31,7 +32,8 @@ TEXT_PLACES = 4  # For work that needs no model, and should not wait for one.
 def create_app(catalog: Catalog, options: ServerOptions) -> FastAPI:
     # FastAPI's pages of documentation load their scripts from other hosts.
     app = FastAPI(title="Puna", version=version("puna"), docs_url=None, redoc_url=None)
-    lanes = {name: Lane(options.parallel or USUAL_PLACES, options.max_queue) for name in catalog.models}
+    places = options.parallel or USUAL_PLACES
+    lanes = {name: Lane(places, options.max_queue) for name in catalog.models}
     text_lane, metrics = Lane(TEXT_PLACES, options.max_queue), Metrics(catalog, lanes)
 
     def handler(path: str) -> Callable[[Request], Awaitable[Response]]:
@@ -47,7 +49,7 @@ def create_app(catalog: Catalog, options: ServerOptions) -> FastAPI:
 
         return handle
 
-    _add_descriptions(app, catalog, metrics)
+    _add_descriptions(app, catalog, metrics, places)
     _add_endpoints(app, handler)
     for kind in (Failure, PunaError, HTTPException):
         app.add_exception_handler(kind, _refuse)
@@ -72,7 +74,7 @@ def _add_endpoints(app: FastAPI, handler: Callable[[str], Callable[[Request], Aw
     app.openapi().setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
 
 
-def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics) -> None:
+def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics, places: int) -> None:
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def page() -> Response:
         return asset("index.html")
@@ -94,6 +96,10 @@ def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics) -> None:
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
         return json_response(model_entry(catalog.choose(name)))
+
+    @app.get("/props")
+    async def properties(model: str = "") -> Response:
+        return json_response(props(catalog.choose(model), places))
 
     @app.get("/metrics")
     async def counts() -> Response:
