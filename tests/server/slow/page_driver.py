@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,7 +11,6 @@ from tests.tiny_models import write_tiny_model
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
            "--disable-component-update", "--disable-sync"]  # fmt: skip
-VERSION_1 = Path(__file__).with_name("chats-version-1.json")
 
 # Playwright's routing sends a body whole, so a reply that stays open is made inside the page.
 SCRIPTED = """

@@ -21,7 +21,7 @@ def test_a_real_reply_streams_with_its_speed_and_outlasts_a_reload(visit):
     expect(tab.page.get_by_role("status")).to_have_text("Hello, plateau ⛰")
     tab.page.reload()
     expect(tab.answers.locator("strong")).to_have_text("plateau")
-    expect(tab.figures).to_have_text(re.compile(r"\d+ tokens · [\d.]+ tokens/s · tiny"))
+    expect(tab.figures).to_have_text(re.compile(r"\d+ tokens · [\d.]+ tokens/s · tiny.gguf"))
     expect(tab.page.get_by_label("Model")).to_be_hidden()
 
 
@@ -56,9 +56,9 @@ def test_a_key_is_asked_for_and_only_chat_models_are_offered(visit, tmp_path):
         expect(tab.page.get_by_text("refused that key")).to_be_visible()
         tab.page.get_by_label("API key").fill("sesame")
         tab.page.keyboard.press("Enter")
-        expect(tab.page.get_by_role("option")).to_have_text(["first", "second"])
+        expect(tab.page.get_by_role("option")).to_have_text(["first.gguf", "second.gguf"])
         tab.page.reload()
-        tab.page.get_by_label("Model").select_option("second")
+        tab.page.get_by_label("Model").select_option("second.gguf")
         tab.ask("hi")
         expect(tab.figures).to_contain_text("second")
         expect(tab.answers).to_have_text("ok")

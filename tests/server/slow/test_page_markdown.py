@@ -1,13 +1,13 @@
 """What a reply's Markdown becomes, and what hostile text does not."""
 
 import json
+from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.server.slow.page_driver import VERSION_1
-
 pytest_plugins = ["tests.server.slow.page_driver"]
 
+VERSION_1 = Path(__file__).with_name("chats-version-1.json")
 RENDER = """async ([pieces, unfinished]) => {
   const { Markdown } = await import("./page/markdown.js");
   const view = new Markdown();

@@ -1,14 +1,14 @@
 """Chats kept in the browser."""
 
 import json
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.slow.page_driver import VERSION_1
-
 pytest_plugins = ["tests.server.slow.page_driver"]
 
+VERSION_1 = Path(__file__).with_name("chats-version-1.json")
 TEXT = VERSION_1.read_text(encoding="utf-8")
 FILE = json.loads(TEXT)
 CHAT = FILE["chats"][0]
@@ -29,7 +29,8 @@ def test_version_1_opens_and_exports_unchanged(tab, source):
     expect(tab.answers.first).to_have_text("On the puna.")
     assert tab.export() == FILE
     request = tab.exchange("Well?", "High.")
-    assert (request["model"], request["seed"], request["messages"][0]["content"]) == ("tiny", 7, "Be brief.")
+    assert (request["model"], request["seed"]) == ("tiny.gguf", 7)
+    assert request["messages"][0]["content"] == "Be brief."
 
 
 def test_new_switch_rename_delete_and_undo(tab):

@@ -13,7 +13,9 @@ export function offerBackups(store) {
     picker.value = "";
   };
   store.addEventListener("change", () => reportFaults(store));
-  store.addEventListener("fork", () => notify("fork", "Another tab changed this chat too. Both versions are kept."));
+  store.addEventListener("fork", () =>
+    notify("fork", "Another tab changed this chat too. Both versions are kept."),
+  );
   addEventListener("beforeunload", (event) => {
     if (store.unsaved.size) event.preventDefault();
   });
@@ -56,7 +58,8 @@ function reportFaults(store) {
   report(
     "unsaved",
     store.unsaved.size,
-    (chats) => `The browser's storage is full or turned off, so ${chats} could not be saved. ` +
+    (chats) =>
+      `The browser's storage is full or turned off, so ${chats} could not be saved. ` +
       "Export before you close this tab, or delete old chats to make room.",
   );
   report(
@@ -67,7 +70,8 @@ function reportFaults(store) {
   report(
     "damaged",
     damaged.length,
-    (chats) => `The browser's storage has ${chats} too damaged to show. The text is kept, and an export includes it.`,
+    (chats) =>
+      `The browser's storage has ${chats} too damaged to show. The text is kept, and an export includes it.`,
     { Delete: () => confirm("Delete what is damaged, for good?") && store.deleteUnreadable(damaged) },
   );
 }

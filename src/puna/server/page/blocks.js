@@ -20,7 +20,7 @@ const dedent = (line, width) => line.replace(/^ +/, (indent) => indent.slice(wid
 export function parseBlocks(lines, depth = 0) {
   const readers = depth < DEEPEST ? [code, heading, rule, quote, list, table] : [code];
   const blocks = [];
-  for (let start = 0; start < lines.length; ) {
+  for (let start = 0; start < lines.length;) {
     if (isBlank(lines[start])) {
       start += 1;
       continue;
@@ -63,7 +63,10 @@ function code(lines, start) {
 function heading(lines, start) {
   const [opening, marks] = HEADING.exec(lines[start]) ?? [];
   if (!marks) return undefined;
-  const text = lines[start].slice(opening.length).trim().replace(/ #{1,6}$/, "");
+  const text = lines[start]
+    .slice(opening.length)
+    .trim()
+    .replace(/ #{1,6}$/, "");
   return { kind: "heading", level: marks.length, text, end: start + 1 };
 }
 
@@ -79,7 +82,8 @@ function quote(lines, start, depth) {
 }
 
 function list(lines, start, depth) {
-  const markerAt = (index) => index < lines.length && !RULE.test(lines[index]) && ITEM.exec(untab(lines[index]));
+  const markerAt = (index) =>
+    index < lines.length && !RULE.test(lines[index]) && ITEM.exec(untab(lines[index]));
   const first = markerAt(start);
   if (!first) return undefined;
   const items = [];
@@ -92,8 +96,13 @@ function list(lines, start, depth) {
       (isBlank(lines[index - 1]) || endsText(lines, index) || line.startsWith("|"));
     const next = until(lines, end + 1, leaves);
     const text = marker.input.slice(marker[0].length);
-    const rest = lines.slice(end + 1, next).map((line) => (line[0] === "\t" ? line.slice(1) : dedent(line, marker[0].length)));
-    items.push({ task: TASK.exec(text)?.[1], blocks: parseBlocks([text.replace(TASK, ""), ...rest], depth + 1) });
+    const rest = lines
+      .slice(end + 1, next)
+      .map((line) => (line[0] === "\t" ? line.slice(1) : dedent(line, marker[0].length)));
+    items.push({
+      task: TASK.exec(text)?.[1],
+      blocks: parseBlocks([text.replace(TASK, ""), ...rest], depth + 1),
+    });
     end = next;
   }
   return { kind: "list", number: first[2], items, end };
@@ -117,5 +126,11 @@ function table(lines, start) {
   const aligned = alignments(lines, start);
   if (!aligned) return undefined;
   const end = until(lines, start + 2, (line) => !line.includes("|"));
-  return { kind: "table", aligned, head: cells(lines[start]), rows: lines.slice(start + 2, end).map(cells), end };
+  return {
+    kind: "table",
+    aligned,
+    head: cells(lines[start]),
+    rows: lines.slice(start + 2, end).map(cells),
+    end,
+  };
 }

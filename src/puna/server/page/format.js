@@ -14,7 +14,16 @@ export const newId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toSt
 /** An empty chat with another's settings. */
 export function newChat({ model = "", system = "", sampling = {} } = {}) {
   const id = newId();
-  return { version: VERSION, id, title: "", updated: Date.now(), model, system, sampling: { ...sampling }, messages: [] };
+  return {
+    version: VERSION,
+    id,
+    title: "",
+    updated: Date.now(),
+    model,
+    system,
+    sampling: { ...sampling },
+    messages: [],
+  };
 }
 
 export const titleOf = (chat) => chat.title || "New chat";
@@ -22,7 +31,9 @@ export const titleOf = (chat) => chat.title || "New chat";
 export const knownTimings = (timings) => numbers(timings, TIMINGS);
 
 function numbers(record, names) {
-  return Object.fromEntries(names.filter((name) => Number.isFinite(record?.[name])).map((name) => [name, record[name]]));
+  return Object.fromEntries(
+    names.filter((name) => Number.isFinite(record?.[name])).map((name) => [name, record[name]]),
+  );
 }
 
 function check(holds, fault) {

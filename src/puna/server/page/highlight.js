@@ -50,7 +50,12 @@ const FAMILIES = [
       null on or order primary select set table union update values where with`,
     flags: "i",
   },
-  { names: "css scss", comments: SLASH.slice(1), strings: QUOTES, keywords: String.raw`[a-z][a-z-]{0,40}(?=:\s)` },
+  {
+    names: "css scss",
+    comments: SLASH.slice(1),
+    strings: QUOTES,
+    keywords: String.raw`[a-z][a-z-]{0,40}(?=:\s)`,
+  },
   {
     names: "html xml svg",
     comments: [between("<!--", "-->")],
@@ -70,7 +75,9 @@ function pattern({ comments, strings, keywords, flags = "" }) {
   return new RegExp(kinds.join("|"), `g${flags}`);
 }
 
-const PATTERNS = new Map(FAMILIES.flatMap((family) => family.names.split(" ").map((name) => [name, pattern(family)])));
+const PATTERNS = new Map(
+  FAMILIES.flatMap((family) => family.names.split(" ").map((name) => [name, pattern(family)])),
+);
 
 export function highlight(code, language) {
   const tokens = PATTERNS.get(language.toLowerCase());

@@ -25,7 +25,7 @@ export function renderInline(text, unfinished = false) {
   const marks = new OpenMarks();
   const unpaired = new Set();
   let position = 0;
-  for (let token; (TOKEN.lastIndex = position), (token = TOKEN.exec(text)); ) {
+  for (let token; (TOKEN.lastIndex = position), (token = TOKEN.exec(text));) {
     marks.add(text.slice(position, token.index));
     position = TOKEN.lastIndex;
     const { escaped, ticks, run, bracket, target, closed, address, bare, newline } = token.groups;
@@ -42,7 +42,8 @@ export function renderInline(text, unfinished = false) {
     } else if (run && unfinished && position === text.length) break;
     else if (run) marks.emphasis(run, text[token.index - 1], text[position]);
     else if (bracket) marks.open(bracket);
-    else if (token[0][0] === "]") marks.link(token[0], closed ? target : unfinished ? target && "" : undefined);
+    else if (token[0][0] === "]")
+      marks.link(token[0], closed ? target : unfinished ? target && "" : undefined);
     else if (address || bare) marks.add(link(address ?? bare, [address ?? bare]));
     else marks.add(newline ? element("br") : (escaped ?? token[0]));
   }
@@ -52,7 +53,7 @@ export function renderInline(text, unfinished = false) {
 
 function findTicks(text, ticks, from) {
   const runs = Object.assign(/`+/g, { lastIndex: from });
-  for (let run; (run = runs.exec(text)); ) if (run[0] === ticks) return run.index;
+  for (let run; (run = runs.exec(text));) if (run[0] === ticks) return run.index;
   return -1;
 }
 
@@ -95,7 +96,7 @@ class OpenMarks {
     const closes = leansOn(before, after);
     // Within a word, as in `*a**b**c*`, a run pairs only with one of its own length.
     const pairs = ({ mark }) => mark[0] === run[0] && (!opens || mark === run || mark.length === 3);
-    for (let index; run && closes && (index = this.#stack.findLastIndex(pairs)) > 0; ) {
+    for (let index; run && closes && (index = this.#stack.findLastIndex(pairs)) > 0;) {
       const { mark, nodes } = this.#close(index);
       const used = Math.min(mark.length, run.length, 2);
       if (mark.length > used) this.open(mark.slice(used));

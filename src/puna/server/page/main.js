@@ -31,7 +31,10 @@ function show() {
   if (hash !== location.hash) history.replaceState(null, "", location.pathname + location.search + hash);
   document.title = chat.title ? `${chat.title} · Puna` : "Puna";
   if (document.activeElement !== byId("title")) byId("title").value = chat.title;
-  byId("open-settings").classList.toggle("changed", Boolean(chat.system || Object.keys(chat.sampling).length));
+  byId("open-settings").classList.toggle(
+    "changed",
+    Boolean(chat.system || Object.keys(chat.sampling).length),
+  );
   showChats(store.newestFirst(), chat, remove);
   showModel(chat);
   transcript.show(chat, busy);

@@ -30,15 +30,18 @@ export class Markdown {
 const mapOpen = (things, unfinished, render) =>
   things.map((thing, index) => render(thing, unfinished && index === things.length - 1, index));
 
-const renderAll = (blocks, unfinished) => mapOpen(blocks, unfinished, (block, open) => RENDER[block.kind](block, open));
+const renderAll = (blocks, unfinished) =>
+  mapOpen(blocks, unfinished, (block, open) => RENDER[block.kind](block, open));
 
 const RENDER = {
   paragraph: ({ text }, open) => element("p", { dir: "auto" }, renderInline(text, open)),
   // The page itself uses h1 and h2.
-  heading: ({ level, text }, open) => element(`h${Math.min(level + 2, 6)}`, { dir: "auto" }, renderInline(text, open)),
+  heading: ({ level, text }, open) =>
+    element(`h${Math.min(level + 2, 6)}`, { dir: "auto" }, renderInline(text, open)),
   rule: () => element("hr"),
   quote: ({ blocks }, open) => element("blockquote", {}, renderAll(blocks, open)),
-  list: ({ number, items }, open) => element(number ? "ol" : "ul", { start: number }, mapOpen(items, open, item)),
+  list: ({ number, items }, open) =>
+    element(number ? "ol" : "ul", { start: number }, mapOpen(items, open, item)),
   code,
   table,
 };
@@ -59,7 +62,8 @@ function code({ language, text }, open) {
 
 function table({ aligned, head, rows }, open) {
   const row = (tag) => (cells, openRow) => {
-    const cell = (text, openCell, column) => element(tag, { class: aligned[column] }, renderInline(text, openCell));
+    const cell = (text, openCell, column) =>
+      element(tag, { class: aligned[column] }, renderInline(text, openCell));
     return element("tr", {}, mapOpen(cells, openRow, cell));
   };
   const parts = [element("thead", {}, row("th")(head)), element("tbody", {}, mapOpen(rows, open, row("td")))];

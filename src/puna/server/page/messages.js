@@ -27,7 +27,17 @@ export function userView(message, { rewrite, isLastQuestion }) {
     editor.firstChild.focus();
   });
   const text = element("p", { class: "bubble", dir: "auto" }, message.content);
-  const shown = element("div", {}, text, element("footer", {}, copyButton("Copy message", () => message.content), edit));
+  const shown = element(
+    "div",
+    {},
+    text,
+    element(
+      "footer",
+      {},
+      copyButton("Copy message", () => message.content),
+      edit,
+    ),
+  );
   return {
     node: element("article", { class: "user" }, element("h2", { class: "unseen" }, "You"), shown),
     update({ busy }) {
@@ -52,11 +62,22 @@ function messageEditor({ content }, isLast, cancel, send) {
 export function assistantView(message, { regenerate }) {
   const [answer, reasoning] = [new Markdown(), new Markdown()];
   const summary = element("span");
-  const fold = element("details", { class: "reasoning" }, element("summary", {}, icon("fold"), summary), reasoning.node);
+  const fold = element(
+    "details",
+    { class: "reasoning" },
+    element("summary", {}, icon("fold"), summary),
+    reasoning.node,
+  );
   const error = element("p", { class: "error" });
   const again = iconButton("again", "Regenerate", regenerate);
   const figures = element("span", { class: "figures" });
-  const footer = element("footer", {}, copyButton("Copy reply", () => message.content), again, figures);
+  const footer = element(
+    "footer",
+    {},
+    copyButton("Copy reply", () => message.content),
+    again,
+    figures,
+  );
   const heading = element("h2", { class: "unseen" }, "Assistant");
   const node = element("article", { class: "assistant" }, heading, fold, answer.node, error, footer);
   let wasDrawnWhole = false;

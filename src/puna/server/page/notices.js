@@ -9,7 +9,10 @@ export function notify(topic, text, actions = {}) {
   dismiss(topic);
   const buttons = Object.entries(actions).map(([label, act]) => button(label, act));
   const close = iconButton("close", "Dismiss", () => dismiss(topic));
-  shown.set(topic, element("div", { class: "notice", role: "alert" }, element("p", {}, text), buttons, close));
+  shown.set(
+    topic,
+    element("div", { class: "notice", role: "alert" }, element("p", {}, text), buttons, close),
+  );
   byId("notices").append(shown.get(topic));
 }
 

@@ -44,7 +44,11 @@ export class Replies {
     onStart();
     try {
       reply.model = await this.#chooseModel(chat);
-      await this.#receive(chat, reply, streamChat({ ...chat.sampling, model: reply.model, messages }, controller.signal));
+      await this.#receive(
+        chat,
+        reply,
+        streamChat({ ...chat.sampling, model: reply.model, messages }, controller.signal),
+      );
     } catch (error) {
       if (controller.signal.aborted) reply.ending = "stopped";
       else reply.error = error.message;

@@ -17,7 +17,8 @@ export function editSettings(chat, onSave) {
     const given = fields.filter((field) => field.value && field.validity.valid);
     const sampling = Object.fromEntries(given.map((field) => [field.name, field.valueAsNumber]));
     const system = form.elements.system.value;
-    if (JSON.stringify([system, sampling]) !== JSON.stringify([chat.system, chat.sampling])) onSave({ system, sampling });
+    if (JSON.stringify([system, sampling]) !== JSON.stringify([chat.system, chat.sampling]))
+      onSave({ system, sampling });
   };
   dialog.showModal();
   showDefaults(chat, fields);
@@ -25,7 +26,9 @@ export function editSettings(chat, onSave) {
 
 async function showDefaults(chat, fields) {
   // They are only hints. If the server is away, sending a message will say so.
-  const defaults = await chooseModel(chat).then(defaultSampling).catch(() => ({}));
+  const defaults = await chooseModel(chat)
+    .then(defaultSampling)
+    .catch(() => ({}));
   for (const field of fields) {
     const value = defaults[field.name];
     const isSet = Number.isFinite(value) && value >= 0;

@@ -11,9 +11,18 @@ export function showChats(chats, open, remove) {
   if (state === drawn) return;
   drawn = state;
   const row = (chat) => {
-    const link = element("a", { href: `#${chat.id}`, dir: "auto", "aria-current": chat === open && "page" }, titleOf(chat));
+    const link = element(
+      "a",
+      { href: `#${chat.id}`, dir: "auto", "aria-current": chat === open && "page" },
+      titleOf(chat),
+    );
     link.onclick = () => byId("sidebar").hidePopover();
-    return element("li", {}, link, iconButton("delete", `Delete ${titleOf(chat)}`, () => remove(chat)));
+    return element(
+      "li",
+      {},
+      link,
+      iconButton("delete", `Delete ${titleOf(chat)}`, () => remove(chat)),
+    );
   };
   byId("chats").replaceChildren(...chats.map(row));
 }

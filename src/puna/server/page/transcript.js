@@ -90,7 +90,7 @@ export class Transcript {
   }
 
   #keepUp() {
-    if (this.#following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    if (this.#following && !this.isEditing) this.#scroller.scrollTop = this.#scroller.scrollHeight;
     this.#lastTop = this.#scroller.scrollTop;
     this.#jump.hidden = this.#following;
   }
