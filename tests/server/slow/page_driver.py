@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from tests.server.running import serving
 
+from tests.server.running import serving
 from tests.tiny_models import write_tiny_model
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
@@ -89,7 +89,8 @@ class Tab:
         chooser.value.set_files({"name": "in.json", "mimeType": "application/json", "buffer": text.encode()})
 
 
-@pytest.fixture(scope="session")
+# While Playwright runs, it holds the thread's event loop, which other modules' tests may need.
+@pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium")
     assert path, "these tests need chromium on PATH"

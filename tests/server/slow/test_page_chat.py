@@ -4,8 +4,8 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from tests.server.running import serving
 
+from tests.server.running import serving
 from tests.tiny_models import tiny_encoder, write_gguf, write_tiny_model
 
 pytest_plugins = ["tests.server.slow.page_driver"]
