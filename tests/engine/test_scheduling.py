@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from puna import InputError
+from puna.engine import sharing
 from puna.graph.batch import PAGE_TOKENS
 from tests.engine.recorder import Continuation, Recorder, interrupt_at, started
 
@@ -40,6 +41,38 @@ def test_a_long_prompt_is_chunked_beside_a_reply_in_progress():
     engine.submit(prompt)
     engine.run_until(lambda: prompt.done)
     assert backend.batches == [[2], [1, 99], [1, 99], [1, 52]]
+
+
+def test_a_prompt_comes_in_small_chunks_while_a_reply_is_being_read(monkeypatch):
+    monkeypatch.setattr(sharing, "LONGEST_PAUSE_SECONDS", 0)
+    backend, reply, prompt = Recorder(20, 100, 10), Continuation(b"ab", 4), Continuation(bytes(250), 1)
+    engine, _ = started(backend, reply)
+    reply.watched = True
+    engine.run_until(lambda: len(reply.tokens) == 3)
+    engine.run(prompt)
+    assert backend.batches == [[2], [1, 32], [1, 32], [1, 32], [100], [54]]
+
+
+def test_the_pace_follows_the_machine():
+    pace = sharing.Pace()
+    pace.learn(500, 0.5)
+    pace.learn(1, 9.0)
+    assert pace.tokens == 250
+
+
+def test_a_short_prompt_does_not_wait_for_long_ones():
+    backend = Recorder(40, 100, 10)
+    engine, _ = started(backend, Continuation(b"a" * 400, 1), Continuation(b"b" * 400, 1))
+    engine.run(Continuation(b"c" * 20, 1))
+    assert backend.batches == [[50, 20, 30]]
+
+
+def test_equal_prompts_that_come_together_are_computed_once():
+    twins = [Continuation(b"a" * 70, 3) for _ in range(4)]
+    backend, other = Recorder(40, 500, 10), Continuation(b"b" * 9, 3)
+    engine, _ = started(backend, *twins, other)
+    engine.finish(twins[-1])
+    assert backend.batches[:2] == [[70, 9], [1, 1, 6, 6, 6]]
 
 
 def test_a_page_is_reused_only_after_the_same_prefix():

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from puna.backends.cpu import machine
 from puna.backends.cpu.plan import MOST_OUTPUTS, Plan, memory_needs
@@ -26,6 +27,9 @@ logger = logging.getLogger(__name__)
 WORKING_BYTES = 100_000_000  # Left free for a step's buffers.
 SMALLEST_DEFAULT_CONTEXT = 256
 LONGEST_WHOLE_CONTEXT = 8192  # By default. Under full attention, one step must hold all of it.
+
+# A cache takes memory only as it fills, so the system still counts that of other models as free.
+_cache_bytes: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,8 @@ def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, 
     )
     plan = Plan(network.results, settings, report)
     origin = Origin(model, (cache_types.keys, cache_types.values), plan.cache.record_bytes)
-    return Runtime(plan, Engine(plan, stats), settings.isa, context, traits, origin)
+    _cache_bytes[engine := Engine(plan, stats)] = cache_size * token_bytes
+    return Runtime(plan, engine, settings.isa, context, traits, origin)
 
 
 def read_draft(path: Path, target: GGUFFile, options: LoadOptions) -> tuple[GGUFFile, Network]:
@@ -116,7 +121,8 @@ def _fit(trained: int, weight_bytes: int, token_bytes: int, options: LoadOptions
     free = available - WORKING_BYTES
     # A context that nobody asked for leaves room for other programs, or for weights that stay in the file.
     fits = weight_bytes + SMALLEST_DEFAULT_CONTEXT * token_bytes <= free
-    spare = (free - weight_bytes) * 3 // 4 if fits else free // 8
+    promised = sum(size for engine, size in _cache_bytes.copy().items() if not engine.is_closed)
+    spare = (free - weight_bytes - promised) * 3 // 4 if fits else free // 8
     affordable = min(max(spare // token_bytes, SMALLEST_DEFAULT_CONTEXT), LONGEST_CONTEXT)
     context = options.context or min(trained, options.cache_size or affordable)
     cache_size = options.cache_size or context

@@ -27,7 +27,7 @@ class Engine:
         # One for each thread that waits. A Condition would do, but an interrupt can leave its lock astray.
         self._alarms: list[SimpleQueue[None]] = []
         self._stepper: int | None = None
-        self._closed = self._step_unfinished = False
+        self.is_closed = self._step_unfinished = False
 
     def submit(self, request: Request) -> None:
         """The request's tokens, and all that it will add, must fit in the cache."""
@@ -42,7 +42,7 @@ class Engine:
         while not ready():
             try:
                 with self._lock:
-                    if self._closed:
+                    if self.is_closed:
                         raise InputError("the model is closed")
                     if self._stepper is None:
                         self._stepper = me
@@ -88,7 +88,7 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.is_closed = True
         # Under a signal handler that interrupts a step, that step's end closes the back end.
         while self._stepper not in (None, threading.get_ident()):
             self._wait_for_step()
@@ -98,7 +98,7 @@ class Engine:
         with self._lock:
             while self._alarms:
                 self._alarms.pop().put(None)
-            if self._closed and self._stepper is None:
+            if self.is_closed and self._stepper is None:
                 self._backend.close()
 
     def _wait_for_step(self) -> None:
@@ -114,6 +114,9 @@ class Engine:
         self._step_unfinished = True
         if step := self.scheduler.schedule():
             rows, row, state = self._backend.run(list(step.values())), 0, 0
+            self.scheduler.pace.learn(
+                sum(len(each.tokens) for each in step.values()), time.perf_counter() - began
+            )
             for request, chunk in step.items():
                 if chunk.states:
                     request.receive_states(chunk, self._backend, state)

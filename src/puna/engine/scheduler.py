@@ -4,6 +4,7 @@ import time
 
 from puna.engine.cache import Cache
 from puna.engine.request import Request
+from puna.engine.sharing import Pace, follows, in_turn
 from puna.engine.stats import Stats
 from puna.errors import PunaError
 from puna.graph.batch import Backend, Chunk
@@ -16,7 +17,7 @@ class Scheduler:
     """First come, first served. When pages run out, the newest request gives up its own and waits."""
 
     def __init__(self, backend: Backend, stats: Stats) -> None:
-        self.cache = Cache(backend)
+        self.cache, self.pace = Cache(backend), Pace()
         self.requests: list[Request] = []  # In order of arrival. Any thread may append to it.
         self._running = 0  # So many of the first hold pages.
         self._max_tokens, self._max_outputs, self._stats = backend.max_tokens, backend.max_outputs, stats
@@ -28,13 +29,23 @@ class Scheduler:
             self._admit()
         step: dict[Request, Chunk] = {}
         tokens, outputs = self._max_tokens, self._max_outputs
-        # Replies in progress go first, so that a long prompt slows them and does not freeze them.
-        for request in sorted(self.requests[: self._running], key=lambda each: each.pending > 1):
-            if not request.done:
-                chunk = request.next_chunk(tokens, outputs, self._guesses(request, outputs))
-                if chunk.tokens:
-                    step[request] = chunk
-                    tokens, outputs = tokens - len(chunk.tokens), outputs - chunk.outputs
+
+        def add(request: Request, leaving: int = 0) -> None:
+            nonlocal tokens, outputs
+            chunk = request.next_chunk(tokens - leaving, outputs, self._guesses(request, outputs))
+            if chunk.tokens:
+                step[request] = chunk
+                tokens, outputs = tokens - len(chunk.tokens), outputs - chunk.outputs
+
+        running = [each for each in self.requests[: self._running] if not each.done]
+        prompts = [each for each in running if each.pending > 1]
+        for request in running:
+            if request.pending <= 1:
+                add(request)
+        if prompts and any(each.watched and each is not prompts[0] for each in running):
+            tokens = min(tokens, self.pace.tokens)
+        for request, leaving in in_turn(prompts, tokens):
+            add(request, leaving)
         return step
 
     def record(self, request: Request, computed: int) -> None:
@@ -73,18 +84,20 @@ class Scheduler:
                 self._stats.preemptions += 1
 
     def _admit(self) -> None:
-        """Start requests while the step has room. Later ones wait, and may then find more in the cache."""
-        pending = sum(request.pending for request in self.requests[: self._running])
-        while self._running < min(len(self.requests), self._max_outputs) and pending < self._max_tokens:
-            request = self.requests[self._running]
+        """Start requests while there are pages. One waits while another computes its prefix."""
+        requests, index = self.requests, self._running
+        while index < len(requests) and self._running < self._max_outputs:
+            request, place = requests[index], self._running
             if request.done:
                 self.cache.parked[request.history] = None
-                del self.requests[self._running]
+                del requests[index]
                 continue
-            if not self._bring_in(request):
-                return
-            self._running += 1
-            pending += request.pending
+            if request.history.kept or not any(follows(request, leader) for leader in requests[:place]):
+                if not self._bring_in(request):
+                    return
+                requests[place : index + 1] = [request, *requests[place:index]]
+                self._running += 1
+            index += 1
 
     def _bring_in(self, request: Request) -> bool:
         history = request.history
