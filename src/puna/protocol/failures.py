@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from puna import errors
 
@@ -20,6 +21,7 @@ _KINDS: dict[type[Exception], tuple[int, str | None]] = {
     errors.CancelledError: (503, None),
     errors.PunaError: (500, None),
 }
+_PLAIN_TYPES = ("str", "int", "float", "bool", "constrained-str", "constrained-int")
 _OPENAI_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -57,7 +59,7 @@ def openai_error(failure: Failure) -> dict[str, Any]:
 
 def _invalid(error: ValidationError) -> Failure:
     # Of a union's members, the one that got furthest is most likely the one that was meant.
-    fault = max(error.errors(include_input=False), key=lambda each: len(each["loc"]))
+    fault = max(error.errors(include_input=False), key=_progress)
     steps = [step for step in fault["loc"] if not _names_a_type(step)]
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
     message = fault["msg"].removeprefix("Value error, ")
@@ -66,4 +68,8 @@ def _invalid(error: ValidationError) -> Failure:
 
 def _names_a_type(step: int | str) -> bool:
     """Pydantic puts the members of a union among a fault's keys and indexes."""
-    return isinstance(step, str) and ("[" in step or step[:1].isupper() or step in ("str", "int"))
+    return isinstance(step, str) and ("[" in step or step[:1].isupper() or step in _PLAIN_TYPES)
+
+
+def _progress(fault: ErrorDetails) -> tuple[int, bool]:
+    return len(fault["loc"]), not fault["type"].endswith("_type")

@@ -12,7 +12,7 @@ from puna.protocol.endpoint import Event
 from puna.protocol.failures import Failure, failure_of
 from puna.protocol.requests import Request
 from puna.server.lane import Lane
-from puna.server.replies import event_bytes, failure_response, json_response
+from puna.server.replies import event_bytes, json_response
 
 PING_SECONDS = 10  # A long prompt can outlast the patience of a client or a proxy.
 _PING = b": ping\n\n"
@@ -33,30 +33,30 @@ class Exchange(Response):
         self, path: str, request: Request, served: Served, call: Call, lane: Lane, after: Callable[[], None]
     ) -> None:
         super().__init__()
-        self._path, self._request, self._served, self._call = path, request, served, call
+        self._endpoint, self._request, self._served, self._call = ENDPOINTS[path], request, served, call
         self._lane, self._after = lane, after
         self._outbox: asyncio.Queue[Part] = asyncio.Queue()
+        self._is_streaming = False
         self._loop = asyncio.get_running_loop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        queueing = asyncio.create_task(self._queue())
         # The body has been read, so all that can still be received is the client's leaving.
         tasks = [asyncio.create_task(self._reply(scope, receive, send)), asyncio.ensure_future(receive())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:  # The time for draining is over.
+            self._fail(Failure(503, "the server is shutting down"))
+            done, _ = await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._call.cancel()
-            for task in tasks:
+            for task in [*tasks, queueing]:
                 task.cancel()
         for task in done:
             task.result()
 
     async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await self._lane.start(self._work)
-            part = await self._outbox.get()
-        except Failure as failure:
-            part = failure_response(failure, self._path)
-        if isinstance(part, Response):
+        if isinstance(part := await self._outbox.get(), Response):
             await part(scope, receive, send)
             return
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
@@ -71,25 +71,32 @@ class Exchange(Response):
         except TimeoutError:
             return _PING
 
+    async def _queue(self) -> None:
+        try:
+            await self._lane.start(self._work)
+        except Failure as failure:
+            self._fail(failure)
+
     def _work(self) -> None:
         try:
-            answer = ENDPOINTS[self._path].respond(self._request, self._served, self._call)
-            last = self._stream(answer) if isinstance(answer, Iterator) else json_response(answer)
+            answer = self._endpoint.respond(self._request, self._served, self._call)
+            if isinstance(answer, Iterator):
+                self._is_streaming = True
+                self._post(b"")
+                for event in answer:
+                    self._post(event_bytes(event))
+            self._after()
+            self._post(None if isinstance(answer, Iterator) else json_response(answer))
         except Exception as error:
-            last = failure_response(failure_of(error), self._path)
-        self._call.cancel()
-        self._after()
-        self._post(last)
+            self._fail(failure_of(error))
+        finally:
+            self._call.cancel()
 
-    def _stream(self, events: Iterator[Event]) -> Response | None:
-        self._post(b"")
-        try:
-            for event in events:
-                self._post(event_bytes(event))
-        except Exception as error:
-            endpoint = ENDPOINTS[self._path]
-            self._post(event_bytes(Event(endpoint.error(failure_of(error)), endpoint.error_event)))
-        return None
+    def _fail(self, failure: Failure) -> None:
+        body = self._endpoint.error(failure)
+        if self._is_streaming:
+            self._post(event_bytes(Event(body, self._endpoint.error_event)))
+        self._post(None if self._is_streaming else json_response(body, failure.status))
 
     def _post(self, part: Part) -> None:
         self._loop.call_soon_threadsafe(self._outbox.put_nowait, part)

@@ -1,5 +1,6 @@
 """Listening on a port until a signal comes."""
 
+import asyncio
 import signal
 import socket
 import sys
@@ -15,6 +16,13 @@ BACKLOG = 2048
 KEEP_ALIVE_SECONDS = 75
 # The engine needs the interpreter several times a step, and would wait 5 ms for each while a thread renders.
 SWITCH_SECONDS = 0.0005
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        if self.server_state.tasks:  # Those that were cut off still have to say so.
+            await asyncio.wait(self.server_state.tasks, timeout=2)
 
 
 def listen(options: ServerOptions) -> socket.socket:
@@ -44,7 +52,7 @@ def serve(app: FastAPI, listener: socket.socket, options: ServerOptions, *, verb
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=options.drain_seconds,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     sys.setswitchinterval(SWITCH_SECONDS)
     signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again when it is done.
     server.run([listener])
