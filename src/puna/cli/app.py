@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from puna.cli import bench, convert, embed, inspect, models, run, serve, tokenize
+from puna.cli import batch, bench, convert, embed, inspect, models, run, serve, tokenize
 from puna.cli.flags import CommandWithHeadings, Verbose
 from puna.cli.messages import say, show_warnings
 from puna.errors import PunaError
@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 app.command(cls=CommandWithHeadings)(run.run)
 app.command(cls=CommandWithHeadings)(serve.serve)
+app.command(cls=CommandWithHeadings)(batch.batch)
 app.command(cls=CommandWithHeadings)(embed.embed)
 app.command()(convert.convert)
 app.command()(inspect.inspect)
