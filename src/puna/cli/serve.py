@@ -43,6 +43,12 @@ def serve(
         list[str] | None,
         _flag("Replace a metadata key of the first model.", metavar="KEY=TYPE:VALUE", under="Loading"),
     ] = None,
+    replicas: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Run this many copies, on Ray Serve.")
+    ] = None,
+    ray_address: Annotated[
+        str | None, _flag("The cluster for --replicas: auto or HOST:PORT.", metavar="ADDRESS")
+    ] = None,
     verbose: Verbose = False,
     **keywords: Any,
 ) -> None:
@@ -52,6 +58,11 @@ def serve(
     options = ServerOptions(**chosen(ServerOptions, keywords))
     overrides = dict(map(parse_override, override_kv or []))
     listings = _listings([*(names or []), *(models or [])], aliases or [], model_draft, overrides, keywords)
+    if replicas:
+        _serve_on_ray(listings, options, replicas, ray_address)
+        return
+    if ray_address:
+        raise InputError("--ray-address needs --replicas")
 
     from puna.protocol import Catalog
     from puna.server import process
@@ -66,6 +77,19 @@ def serve(
                 say(f"Serving {name} for {served.task}, with a context of {served.model.context}")
             say(f"Listening on {process.url_of(listener)}")
             process.serve(app, listener, options, verbose=verbose)
+
+
+def _serve_on_ray(listings: list["Listing"], options: ServerOptions, count: int, address: str | None) -> None:
+    from puna import hub
+    from puna.cluster import Cluster
+    from puna.server.replicas import serve_replicas
+
+    cluster = Cluster(count, address)
+    if not address:  # Fetch here, where the progress shows.
+        with progress_bar() as report:
+            for listing in listings:
+                hub.resolve(listing.source, report)
+    serve_replicas(listings, options, cluster, lambda url: say(f"Listening on {url}"))
 
 
 def _listings(
