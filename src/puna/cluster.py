@@ -16,6 +16,8 @@ from puna.errors import InputError, PunaError
 
 logger = logging.getLogger(__name__)
 
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process.
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -48,14 +50,12 @@ class Cluster:
 
     def _environment(self) -> dict[str, str]:
         always = {"RAY_USAGE_STATS_ENABLED": "0"}
-        if not logger.isEnabledFor(logging.DEBUG):
-            always["RAY_BACKEND_LOG_LEVEL"] = "fatal"  # It logs an error for every sound Ray Data job.
         private = {
             # Despite its name, this keeps Ray on loopback on Linux too.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             # Whoever reaches Ray's ports can run code, and other users of the machine reach loopback.
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_AUTH_TOKEN": _TOKEN,
             # Under `uv run`, Ray would copy the current folder and install the project again.
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         }

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from puna.protocol import Listing
 
 from puna import Model, cluster
 from puna.errors import InputError, PunaError
+from puna.protocol import Listing
 from puna.tools.batch import Job
 from puna.tools.batch.journal import open_journal
 from puna.tools.batch.lines import read_lines

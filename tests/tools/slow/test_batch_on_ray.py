@@ -49,5 +49,4 @@ def test_a_running_cluster_is_joined_and_tells_of_a_failure(arguments, undisturb
         assert "error: a worker cannot load the model: cache_size is 64" in told
         told = start_batch(*arguments, *flags).communicate()[1]
         assert "120 succeeded" in told
-        assert "core_worker" not in told
     assert replies(output) == undisturbed
