@@ -28,7 +28,7 @@ class Cluster:
 
     def __post_init__(self) -> None:
         if find_spec("ray") is None:
-            raise PunaError("this needs Ray, which is not installed: pip install 'puna[ray]'")
+            raise PunaError("this needs Ray, which is not installed: install Puna with its extra, ray")
 
     @contextmanager
     def connected(self, threads: int | None) -> Iterator[int]:
