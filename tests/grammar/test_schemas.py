@@ -132,6 +132,14 @@ def test_an_integer_has_an_end_unless_the_schema_asks_for_more(bounds, good, bad
     assert [each for each in good + bad if accepts(str(each), json_schema=schema)] == good
 
 
+def test_keys_may_be_said_to_be_strings():
+    schema = {"type": "object", "propertyNames": TEXT, "additionalProperties": WHOLE}
+    assert accepts('{"a": 1}', json_schema=schema)
+    assert not accepts('{"a": "b"}', json_schema=schema)
+    with pytest.raises(InputError, match="propertyNames"):
+        start(json_schema=schema | {"propertyNames": TEXT | {"maxLength": 3}})
+
+
 def test_a_schema_cannot_relax_the_compiler():
     with pytest.raises(InputError, match="uniqueItems"):
         start(json_schema={"uniqueItems": True, "x-guidance": {"lenient": True}})

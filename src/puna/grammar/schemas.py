@@ -50,6 +50,8 @@ def _checked_rule(text: str) -> str:
     for _, part in _parts(schema):
         if part.get("format") in _FREE_FORMATS:
             del part["format"]
+        if part.get("propertyNames") == {"type": "string"}:  # Zod writes this for a record. Any key obeys it.
+            del part["propertyNames"]
     # Checked before objects are closed, which could make the branches of a `oneOf` only seem exclusive.
     if fault := _fault(schema):
         raise InputError(f"json_schema, at {_place(schema, fault)}: {fault}")
