@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from puna.errors import InputError
+from puna.protocol.anthropic import messages
 from puna.protocol.call import Call
 from puna.protocol.endpoint import Endpoint
 from puna.protocol.failures import Failure, failure_of, openai_error
-from puna.protocol.openai import chat, completions, embeddings
+from puna.protocol.openai import chat, completions, embeddings, responses
 
 ENDPOINTS: dict[str, Endpoint] = {
     "/v1/chat/completions": chat.ENDPOINT,
     "/chat/completions": chat.ENDPOINT,
     "/v1/completions": completions.ENDPOINT,
     "/v1/embeddings": embeddings.ENDPOINT,
+    "/v1/responses": responses.ENDPOINT,
+    "/v1/messages": messages.ENDPOINT,
+    "/v1/messages/count_tokens": messages.COUNT_ENDPOINT,
 }
 
 
