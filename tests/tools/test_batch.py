@@ -215,7 +215,7 @@ def test_a_journal_of_version_1_opens(tmp_path):
 
 def test_without_ray_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(cluster, "find_spec", lambda name: None)
-    with pytest.raises(PunaError, match=r"pip install 'puna\[ray\]'"):
+    with pytest.raises(PunaError, match="its extra, ray"):
         cluster.Cluster(2)
 
 
