@@ -72,6 +72,9 @@ class Replies:
                     self.finished.append(update.completion)
                 yield update
 
+    def cancel_one(self, index: int) -> None:
+        self._streams[index].cancel()
+
     def cancel(self) -> None:
         for stream in self._streams:
             stream.cancel()

@@ -81,6 +81,14 @@ class Chat:
             reader=ParsingReader(layout, options.reasoning_format, f"{seed} {len(messages)}"),
         )
 
+    def render(self, messages: Messages, options: ChatOptions, *, opens_reply: bool = True) -> str:
+        """The text that `prepare` tokenizes. It no longer tells a user's words from the template's."""
+        tools = _offered(options)
+        variables = options.template_variables | {"add_generation_prompt": opens_reply}
+        prompter = self._prompter(options.chat_template, bool(tools))
+        prompt, _ = prompter.prompt(messages, tools, variables, continuing=options.continue_final_message)
+        return prompt.plain()
+
     def prompt_for_arguments(self, messages: Messages, options: ChatOptions) -> list[int]:
         """For a reply that is one tool's bare arguments. It teaches no markup that the template lacks."""
         prompter = self._prompter(options.chat_template, has_tools=True)
