@@ -9,6 +9,7 @@ from puna.protocol.anthropic import messages
 from puna.protocol.call import Call
 from puna.protocol.endpoint import Endpoint
 from puna.protocol.failures import Failure, failure_of, openai_error
+from puna.protocol.llama.routes import LLAMA_ENDPOINTS
 from puna.protocol.openai import chat, completions, embeddings, responses
 
 ENDPOINTS: dict[str, Endpoint] = {
@@ -19,6 +20,7 @@ ENDPOINTS: dict[str, Endpoint] = {
     "/v1/responses": responses.ENDPOINT,
     "/v1/messages": messages.ENDPOINT,
     "/v1/messages/count_tokens": messages.COUNT_ENDPOINT,
+    **LLAMA_ENDPOINTS,
 }
 
 
