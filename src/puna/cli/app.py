@@ -10,6 +10,7 @@ import typer
 
 from puna.cli import batch, bench, convert, embed, inspect, models, run, serve, tokenize
 from puna.cli.flags import CommandWithHeadings, Verbose
+from puna.cli.idle_flags import CommandWithIdleFlags
 from puna.cli.messages import say, show_warnings
 from puna.errors import PunaError
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(cls=CommandWithHeadings)(run.run)
-app.command(cls=CommandWithHeadings)(serve.serve)
+app.command(cls=CommandWithIdleFlags)(serve.serve)
 app.command(cls=CommandWithHeadings)(batch.batch)
 app.command(cls=CommandWithHeadings)(embed.embed)
 app.command()(convert.convert)

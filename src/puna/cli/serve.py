@@ -1,6 +1,7 @@
 """`puna serve`"""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -43,6 +44,10 @@ def serve(
         list[str] | None,
         _flag("Replace a metadata key of the first model.", metavar="KEY=TYPE:VALUE", under="Loading"),
     ] = None,
+    pooling: Annotated[
+        str | None,
+        _flag("For the first model's embeddings: none, mean, cls or last.", metavar="KIND", under="Loading"),
+    ] = None,
     replicas: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Run this many copies, on Ray Serve.")
     ] = None,
@@ -58,6 +63,7 @@ def serve(
     options = ServerOptions(**chosen(ServerOptions, keywords))
     overrides = dict(map(parse_override, override_kv or []))
     listings = _listings([*(names or []), *(models or [])], aliases or [], model_draft, overrides, keywords)
+    listings[0] = replace(listings[0], pooling=pooling)
     if replicas:
         _serve_on_ray(listings, options, replicas, ray_address)
         return

@@ -37,6 +37,7 @@ class ServerOptions(Options):
         None, int, "Most requests that run at once on each model. Default: 32.",
         "--parallel", "-np", least=1, most=1024,
     )  # fmt: skip
+    has_page: bool = option(True, bool, "Serve the chat page.", "--webui/--no-webui", "--ui/--no-ui")
     max_queue: int = option(256, int, "Most that may wait for their turn.", "--max-queue", least=0)
     max_body: int = option(8_000_000, int, "Most bytes in a request's body.", "--max-body", least=1)
     drain_seconds: int = option(

@@ -4,13 +4,14 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, Literal, Self
 
 from puna.api import Model
 from puna.api.hosting import Hosted
 from puna.errors import InputError, ModelNotFoundError
+from puna.models.network import POOLINGS
 from puna.options import GenerationOptions
 from puna.progress import Reporter
 
@@ -26,6 +27,7 @@ class Listing:
     loading: Mapping[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     draft: str | None = None
+    pooling: str | None = None  # In place of the file's own.
 
     @property
     def name(self) -> str:
@@ -38,6 +40,13 @@ class Served(Hosted):
     def __init__(self, model: Model, listing: Listing) -> None:
         super().__init__(model)
         self.name, self.defaults, self.created = listing.name, listing.defaults, int(time.time())
+        if listing.pooling is not None:
+            kinds = [kind for kind in POOLINGS if (kind == "rank") == ("ranks" in self.traits.widths)]
+            if listing.pooling not in kinds:
+                raise InputError(
+                    f"{self.name} takes the pooling {' or '.join(kinds)}, not {listing.pooling!r}"
+                )
+            self.traits = replace(self.traits, pooling=listing.pooling)
 
     @property
     def task(self) -> Task:

@@ -49,6 +49,8 @@ def create_app(catalog: Catalog, options: ServerOptions) -> FastAPI:
 
         return handle
 
+    if options.has_page:
+        _add_page(app)
     _add_descriptions(app, catalog, metrics, places)
     _add_endpoints(app, handler)
     for kind in (Failure, PunaError, HTTPException):
@@ -74,7 +76,7 @@ def _add_endpoints(app: FastAPI, handler: Callable[[str], Callable[[Request], Aw
     app.openapi().setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
 
 
-def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics, places: int) -> None:
+def _add_page(app: FastAPI) -> None:
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def page() -> Response:
         return asset("index.html")
@@ -83,6 +85,8 @@ def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics, places: 
     async def page_file(name: str) -> Response:
         return asset(name)
 
+
+def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics, places: int) -> None:
     @app.get("/health")
     @app.get("/v1/health")
     async def health() -> Response:
