@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
 
 from puna.backends.cpu.machine import default_threads
 from puna.errors import InputError, PunaError
@@ -33,16 +33,17 @@ class Cluster:
     @contextmanager
     def connected(self, threads: int | None) -> Iterator[int]:
         """Gives the threads for each worker: those asked for, or an even share of the CPUs."""
-        with patch.dict(os.environ, self._environment()), redirect_stdout(sys.stderr):  # Ray prints warnings.
-            import ray  # It reads the environment as it is imported.
+        os.environ.update(self._environment())
+        with redirect_stdout(sys.stderr):  # Ray prints warnings.
+            import ray  # It reads the environment once, as it is imported.
 
             level = logging.INFO if logger.isEnabledFor(logging.DEBUG) else logging.CRITICAL
-            talk = {"logging_level": level, "log_to_driver": level == logging.INFO}
+            logs = {"logging_level": level, "log_to_driver": level == logging.INFO}
             try:
                 if self.address:
-                    _join(self.address, talk)
+                    _join(self.address, logs)
                 else:
-                    _start(self.workers * (threads or max(default_threads() // self.workers, 1)), talk)
+                    _start(self.workers * (threads or max(default_threads() // self.workers, 1)), logs)
                 cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
                 yield share_of(cpus, self.workers, threads)
             finally:
@@ -74,21 +75,28 @@ def share_of(cpus: list[int], workers: int, threads: int | None) -> int:
     return threads
 
 
-def _start(cpus: int, talk: dict[str, Any]) -> None:
+def _start(cpus: int, logs: dict[str, Any]) -> None:
     import ray
 
-    # With the dashboard and usage statistics off, Ray still starts the dashboard's process, which asks
-    # cloud metadata addresses where it runs. No option prevents that. Finding a TPU would ask them too.
-    with patch("ray._private.node.Node.start_api_server"):
-        ray.init("local", num_cpus=cpus, num_gpus=0, resources={"TPU": 0}, include_dashboard=False, **talk)
+    _leave_out_dashboard()
+    # Looking for a TPU would ask cloud metadata addresses too.
+    ray.init("local", num_cpus=cpus, num_gpus=0, resources={"TPU": 0}, include_dashboard=False, **logs)
 
 
-def _join(address: str, talk: dict[str, Any]) -> None:
+def _leave_out_dashboard() -> None:
+    """Even when it is off, its process starts and asks cloud metadata addresses where it runs."""
+    node: Any = import_module("ray._private.node").Node
+    if not hasattr(node, "start_api_server"):
+        raise PunaError("this release of Ray cannot be kept off the network: install Puna's extra, ray")
+    node.start_api_server = lambda *arguments, **keywords: None
+
+
+def _join(address: str, logs: dict[str, Any]) -> None:
     import ray
 
     if "://" in address or address == "local":
         raise InputError(f"a Ray address is auto or HOST:PORT, not {address!r}")
     try:
-        ray.init(address, **talk)
+        ray.init(address, **logs)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise PunaError(f"cannot join Ray at {address}: {str(error).strip().splitlines()[0]}") from error
