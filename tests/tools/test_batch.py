@@ -89,6 +89,14 @@ def test_the_command_gives_each_failure_a_row(job):
     assert "600" in long["error"]["message"]
 
 
+def test_a_file_may_mix_routes(job):
+    bodies = {"/v1/responses": {"input": "the", "max_output_tokens": 16}, "/v1/embeddings": {"input": "the"}}
+    write_requests(job.source, [{"custom_id": url, "url": url, "body": body} for url, body in bodies.items()])
+    job.run()
+    response, embeddings = (row["response"]["body"] for row in read_rows(job.target))
+    assert (response["object"], embeddings["data"][0]["object"]) == ("response", "embedding")
+
+
 def test_a_finished_job_is_left_as_it_is(finished):
     before = finished.target.read_bytes()
     tally = finished.run()
