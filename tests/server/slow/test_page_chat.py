@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.server.running import serving
-from tests.tiny_models import tiny_encoder, write_gguf, write_tiny_model
+from tests.tiny_models import tiny_encoder, tiny_model, write_gguf, write_tiny_model
 
 pytest_plugins = ["tests.server.slow.page_driver"]
 
@@ -29,6 +29,7 @@ def test_settings_reach_the_server_and_pass_to_new_chats(visit):
     tab = visit(scripted=False)
     tab.button("Settings").click()
     expect(tab.page.get_by_label("Top-k")).to_have_attribute("placeholder", "40")
+    expect(tab.page.get_by_label("Seed")).to_have_attribute("placeholder", "random")
     tab.page.get_by_label("System prompt").fill("Be brief.")
     sampling = {"temperature": 0, "top_p": 0.5, "top_k": 3, "min_p": 0.1, "repeat_penalty": 1.1, "seed": 7}
     for name, value in (sampling | {"max_tokens": 2}).items():
@@ -208,6 +209,14 @@ def test_a_phone_has_a_drawer_and_nothing_wider_than_its_screen(visit):
     expect(tab.questions).to_have_count(0)
 
 
+def test_a_phone_cuts_off_neither_the_figures_nor_the_settings_buttons(visit):
+    tab = visit(viewport={"width": 320, "height": 568}, is_mobile=True, has_touch=True)
+    tab.exchange("hi", "Hello.")
+    assert tab.figures.evaluate("(node) => node.scrollWidth - node.clientWidth") == 0
+    tab.button("Settings").tap()
+    expect(tab.button("Done")).to_be_in_viewport(ratio=1)
+
+
 def test_every_control_has_a_name_and_the_keyboard_reaches_it(tab):
     tab.exchange("one", "```\ncode\n```")
     assert not re.search(r"- (button|textbox|link)(:|$)", tab.page.locator("body").aria_snapshot(), re.M)
@@ -216,3 +225,42 @@ def test_every_control_has_a_name_and_the_keyboard_reaches_it(tab):
         tab.page.keyboard.press("Tab")
         reached.add(tab.page.evaluate("() => document.activeElement.ariaLabel"))
     assert {"Delete one", "Settings", "Edit message", "Copy code", "Regenerate", "Message"} <= reached
+
+
+def test_a_real_model_s_reasoning_is_folded(visit, tmp_path):
+    metadata, tensors = tiny_model()
+    metadata["tokenizer.chat_template"] += "{% if add_generation_prompt %}<think>{% endif %}"
+    model = write_gguf(tmp_path / "thinker.gguf", metadata, tensors)
+    with serving(model, "--logit-bias", "262+100", "-n", 3) as server:
+        tab = visit(server.url, scripted=False)
+        tab.ask("why?")
+        expect(tab.figures).to_contain_text("Reached the token limit")
+        expect(tab.page.get_by_text("aaa")).to_be_hidden()
+        tab.page.get_by_text("Reasoning").click()
+        expect(tab.page.get_by_text("aaa")).to_be_visible()
+        expect(tab.answers).to_be_empty()
+
+
+def test_a_full_server_s_refusal_is_shown_and_stop_frees_a_place(visit, tmp_path):
+    model = write_tiny_model(tmp_path / "tiny.gguf", context=200_000)
+    with serving(model, "-np", 1, "--max-queue", 0, "--logit-bias", "262+100") as server:
+        first, second = visit(server.url, scripted=False), visit(server.url, scripted=False)
+        first.ask("go on")
+        server.wait_for("llamacpp:requests_processing", 1)
+        second.ask("me too")
+        expect(second.page.locator(".assistant .error")).to_have_text(re.compile(r"busy.*try again in \d+ s"))
+        first.button("Stop").click()
+        server.wait_for("llamacpp:requests_processing", 0)
+        second.button("Regenerate").click()
+        expect(second.answers).to_contain_text("aaa")
+
+
+def test_an_open_page_follows_a_restart_with_other_models(visit, tmp_path):
+    old, new, other = (write_tiny_model(tmp_path / f"{name}.gguf") for name in ["old", "new", "other"])
+    with serving(old, "-n", 2) as server:
+        tab = visit(server.url, scripted=False)
+        expect(tab.page.locator("#only-model")).to_have_text("old.gguf")
+    with serving(new, other, "-n", 2, "--port", server.http.base_url.port):
+        tab.ask("hi")
+        expect(tab.figures).to_contain_text("new.gguf")
+        expect(tab.page.get_by_role("option")).to_have_text(["new.gguf", "other.gguf"])

@@ -24,6 +24,7 @@ def code(inside):
 
 
 FINISHED = {
+    "One\n===\na\n== b": "<h3>One</h3><p>a<br>== b</p>",
     "# One\n## Two ##\n#tag": "<h3>One</h3><h4>Two</h4><p>#tag</p>",
     "a\r\nb\r\n\r\n- - -\r\nc": "<p>a<br>b</p><hr><p>c</p>",
     "*a **b** c* ~~d~~ __e__": "<p><em>a <strong>b</strong> c</em> <del>d</del> <strong>e</strong></p>",

@@ -6,6 +6,7 @@ const MOST_COLUMNS = 64;
 
 const FENCE = /^( *)(`{3,}(?=[^`]*$)|~{3,})\s*([\w+#.-]*)/;
 const HEADING = /^ {0,3}(#{1,6})(?:\s|$)/;
+const UNDERLINE = /^ {0,3}={3,} *$/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,200} *$/;
 const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)])(?: {1,4}|$)/;
@@ -18,7 +19,7 @@ const dedent = (line, width) => line.replace(/^ +/, (indent) => indent.slice(wid
 
 /** Each block has a `kind` and the lines that it took, from `start` to before `end`. */
 export function parseBlocks(lines, depth = 0) {
-  const readers = depth < DEEPEST ? [code, heading, rule, quote, list, table] : [code];
+  const readers = depth < DEEPEST ? [code, heading, rule, quote, list, table, underlined] : [code];
   const blocks = [];
   for (let start = 0; start < lines.length;) {
     if (isBlank(lines[start])) {
@@ -68,6 +69,11 @@ function heading(lines, start) {
     .trim()
     .replace(/ #{1,6}$/, "");
   return { kind: "heading", level: marks.length, text, end: start + 1 };
+}
+
+function underlined(lines, start) {
+  if (!UNDERLINE.test(lines[start + 1] ?? "")) return undefined;
+  return { kind: "heading", level: 1, text: lines[start].trim(), end: start + 2 };
 }
 
 function rule(lines, start) {

@@ -5,6 +5,8 @@ import { byId } from "./dom.js";
 import { SAMPLING } from "./format.js";
 import { chooseModel } from "./models.js";
 
+const FRESH_SEED = 2 ** 32 - 1; // How the server says that it has none.
+
 export function editSettings(chat, onSave) {
   const dialog = byId("settings");
   const form = dialog.querySelector("form");
@@ -31,7 +33,7 @@ async function showDefaults(chat, fields) {
     .catch(() => ({}));
   for (const field of fields) {
     const value = defaults[field.name];
-    const isSet = Number.isFinite(value) && value >= 0;
+    const isSet = Number.isFinite(value) && value >= 0 && value !== FRESH_SEED;
     field.placeholder = isSet ? Number(value.toFixed(4)) : (field.dataset.unset ?? "default");
   }
 }
