@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -99,4 +100,5 @@ class Exchange(Response):
         self._post(None if self._is_streaming else json_response(body, failure.status))
 
     def _post(self, part: Part) -> None:
-        self._loop.call_soon_threadsafe(self._outbox.put_nowait, part)
+        with suppress(RuntimeError):  # The loop is closed if the time for draining ran out.
+            self._loop.call_soon_threadsafe(self._outbox.put_nowait, part)
