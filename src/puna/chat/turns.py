@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from puna.chat.layout import Layout, Schemas
 from puna.chat.markers import control_tokens
-from puna.chat.prompting import Prompter, Tools
+from puna.chat.offers import enforceable, loose_names, offered
+from puna.chat.prompting import Prompter
 from puna.chat.readers import PlainReader, Reader
 from puna.chat.template import DEFAULT_KEY, ChatTemplate, Messages, load_template, named_tokens
 from puna.chat.thinking import Start
@@ -45,13 +46,14 @@ class Chat:
         tokens = named_tokens(metadata, tokenizer)
         # These hold no reference to the chat, so a dropped model is freed at once.
         self._override = lru_cache(KEPT)(lambda source: Prompter(ChatTemplate(source, tokenizer, tokens)))
+        self._enforceable = lru_cache(KEPT)(partial(enforceable, tokenizer))
         self._grammar = lru_cache(KEPT)(partial(_reply_grammar, tokenizer))
 
     def prepare(
         self, messages: Messages, options: ChatOptions, constraint: "Grammar | None", seed: int
     ) -> Turn:
         """`constraint` is for the reply's content. `seed` makes the ids of its calls repeatable."""
-        tools = _offered(options)
+        tools = offered(options)
         is_lazy = constraint is not None and bool(constraint.triggers)
         if tools and is_lazy:
             raise InputError("grammar_triggers cannot be used with tools")
@@ -64,12 +66,15 @@ class Chat:
 
         from puna.chat.reading.reader import ParsingReader
 
+        schemas = callable_schemas(options)
+        if tools and (loose := loose_names(options)):
+            schemas = self._enforceable(prompter.support.dialect, schemas, loose)
         is_strict = constraint is not None and not is_lazy
         layout = Layout(
             thinking=prompter.thinking,
             start=_under_a_constraint(start, options) if is_strict else start,
             dialect=prompter.support.dialect if tools else None,
-            tools=callable_schemas(options),
+            tools=schemas,
             must_call=options.must_call,
             several_calls=options.parallel_tool_calls and not options.named_tool,
         )
@@ -83,7 +88,7 @@ class Chat:
 
     def render(self, messages: Messages, options: ChatOptions, *, opens_reply: bool = True) -> str:
         """The text that `prepare` tokenizes. It no longer tells a user's words from the template's."""
-        tools = _offered(options)
+        tools = offered(options)
         variables = options.template_variables | {"add_generation_prompt": opens_reply}
         prompter = self._prompter(options.chat_template, bool(tools))
         prompt, _ = prompter.prompt(messages, tools, variables, continuing=options.continue_final_message)
@@ -92,7 +97,7 @@ class Chat:
     def prompt_for_arguments(self, messages: Messages, options: ChatOptions) -> list[int]:
         """For a reply that is one tool's bare arguments. It teaches no markup that the template lacks."""
         prompter = self._prompter(options.chat_template, has_tools=True)
-        tools = _offered(options) if prompter.support.describes_tools else ()
+        tools = offered(options) if prompter.support.describes_tools else ()
         prompt, _ = prompter.prompt(messages, tools, options.template_variables, continuing=False)
         return prompter.template.tokenize(prompt)
 
@@ -118,23 +123,9 @@ def _under_a_constraint(start: Start, options: ChatOptions) -> Start:
     return Start.ANSWER if is_inline or start is Start.AFTER_THOUGHT else start
 
 
-def _offered(options: ChatOptions) -> Tools:
-    """The tools that the prompt describes. A model that may call none is told of none."""
-    tools = options.tools or ()
-    names = [tool["function"]["name"] for tool in tools]
-    if options.must_call and not tools:
-        raise InputError("tool_choice demands a call, but there are no tools")
-    if options.named_tool not in (None, *names):
-        known = ", ".join(names)
-        raise InputError(
-            f"tool_choice names the unknown tool {options.named_tool!r:.80}; the tools are {known:.400}"
-        )
-    return () if options.tool_choice == "none" else tools
-
-
 def callable_schemas(options: ChatOptions) -> Schemas:
     """The schema of each tool that the reply may call."""
-    given = {tool["function"]["name"]: tool["function"].get("parameters") for tool in _offered(options)}
+    given = {tool["function"]["name"]: tool["function"].get("parameters") for tool in offered(options)}
     return Schemas(
         (name, {"type": "object"} | (schema or {"properties": {}}))
         for name, schema in given.items()

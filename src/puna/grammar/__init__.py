@@ -2,6 +2,7 @@
 
 from puna.grammar.constraint import Constraint
 from puna.grammar.lark import Grammar, embedded, literal, token_rule
+from puna.grammar.loosening import looser_schemas
 from puna.grammar.masks import Masks
 from puna.grammar.requests import grammar_of, parsed
 from puna.grammar.schemas import json_rule
@@ -14,6 +15,7 @@ __all__ = [
     "grammar_of",
     "json_rule",
     "literal",
+    "looser_schemas",
     "parsed",
     "token_rule",
 ]

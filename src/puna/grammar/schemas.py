@@ -20,6 +20,7 @@ _LAYOUT = {"x-guidance": {"whitespace_pattern": r"\x20|\n(\x20{0,40}|\t{0,10})"}
 
 _NAMED = ("$defs", "definitions", "properties", "patternProperties")
 _UNNAMED = ("items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+NESTING = (*_NAMED, *_UNNAMED)
 _SHAPES = {"allOf", "anyOf", "oneOf", "$ref", "const", "enum"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _MOST_PARTS_TRIED = 1000
@@ -47,7 +48,7 @@ def _checked_rule(text: str) -> str:
     if not isinstance(schema, dict):
         raise InputError(f"json_schema must be a JSON object, not {type(schema).__name__}")
     _check_limits(schema)
-    for _, part in _parts(schema):
+    for _, part in parts_of(schema):
         if part.get("format") in _FREE_FORMATS:
             del part["format"]
         if part.get("propertyNames") == {"type": "string"}:  # Zod writes this for a record. Any key obeys it.
@@ -95,7 +96,7 @@ def _check_limits(schema: Schema) -> None:
 
 
 def _children(schema: Schema) -> Iterator[tuple[str, Schema]]:
-    for keyword in (*_NAMED, *_UNNAMED):
+    for keyword in NESTING:
         value = schema.get(keyword)
         if isinstance(value, list):
             found = {f"{keyword}/{index}": each for index, each in enumerate(value)}
@@ -106,23 +107,23 @@ def _children(schema: Schema) -> Iterator[tuple[str, Schema]]:
         yield from ((path, each) for path, each in found.items() if isinstance(each, dict))
 
 
-def _parts(schema: Schema, path: str = "#") -> Iterator[tuple[str, Schema]]:
+def parts_of(schema: Schema, path: str = "#") -> Iterator[tuple[str, Schema]]:
     """Every schema in this one, inner ones first, with its JSON pointer."""
     for step, child in _children(schema):
-        yield from _parts(child, f"{path}/{step}")
+        yield from parts_of(child, f"{path}/{step}")
     yield path, schema
 
 
 def _place(schema: Schema, fault: str) -> str:
     """llguidance does not say where a fault is, so look for the first part that has it by itself."""
-    for path, part in islice(_parts(schema), _MOST_PARTS_TRIED):
+    for path, part in islice(parts_of(schema), _MOST_PARTS_TRIED):
         if (own := _fault(part)) and own in fault:
             return path
     return "#"
 
 
 def _narrow(schema: Schema) -> None:
-    parts = [part for _, part in _parts(schema)]
+    parts = [part for _, part in parts_of(schema)]
     # Where schemas are intersected, one may list the properties that another leaves out.
     if any(map(_intersects, parts)):
         return

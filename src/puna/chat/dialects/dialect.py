@@ -1,7 +1,9 @@
 """How a family of models writes its tool calls."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from puna.chat.arguments import Syntax, json_object
 from puna.chat.arguments.shapes import Schema
@@ -12,7 +14,7 @@ from puna.chat.reading.scanner import Scanner, Waiting
 from puna.chat.reading.transcript import Transcript
 from puna.chat.rules import Rules, either
 from puna.errors import InputError
-from puna.grammar import json_rule
+from puna.grammar import json_rule, looser_schemas
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +80,14 @@ class Dialect:
         call = rules.rule(f"{either(calls)} {either(map(form, self.tails))}")
         more = f"({form(self.separator)} {call})*" if several and self.separator is not None else ""
         return f"{form(self.opening)} {call} {more} {form(self.closing)}"
+
+    def enforceable(self, rules: Rules, schema: Schema) -> Schema:
+        """As much of a schema as this dialect can hold arguments to."""
+        for each in chain([schema], looser_schemas(schema)):
+            with suppress(InputError):
+                self._arguments(rules, "", each)
+                return each
+        return {"type": "object"}
 
     def written(self, calls: Iterable[tuple[str, str]]) -> str:
         """Names with their arguments as a model writes them. Only for a dialect whose syntax is JSON."""
