@@ -33,8 +33,8 @@ def text_of(content: str | Iterable[Text]) -> str:
     return content if isinstance(content, str) else paragraphs(part.text for part in content)
 
 
-def function_tool(name: str, description: str, parameters: Json | None) -> Json:
-    function = {"name": name, "description": description}
+def function_tool(name: str, description: str, parameters: Json | None, *, strict: bool) -> Json:
+    function = {"name": name, "description": description, **({} if strict else {"strict": False})}
     return {"type": "function", "function": function | ({"parameters": parameters} if parameters else {})}
 
 

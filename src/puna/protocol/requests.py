@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -15,6 +15,9 @@ from puna.protocol.call import MOST_REPLIES
 MOST_STOPS, LONGEST_STOP = 256, 1024
 LLAMA_FRESH_SEED = 2**32 - 1
 
+Item = TypeVar("Item")
+# Checked only up to its first fault, since a list of millions of faults would stall the whole server.
+Many = Annotated[list[Item], Field(fail_fast=True)]
 Stop = Annotated[str, Field(max_length=LONGEST_STOP)]
 Stops = Stop | Annotated[list[Stop], Field(max_length=MOST_STOPS)]
 ChoiceCount = Annotated[int, Field(ge=1, le=MOST_REPLIES)]
@@ -69,7 +72,7 @@ class GenerationRequest(Request):
 
     def options(self, defaults: Mapping[str, Any], **own: Any) -> dict[str, Any]:
         """For generating. `own` are from the fields of one protocol, with None for what was left out."""
-        given = {name: value for name, value in (self.model_extra or {}).items() if name in _PASSED}
+        given = {name: _plain(value) for name, value in (self.model_extra or {}).items() if name in _PASSED}
         seed = None if self.seed in (None, -1, LLAMA_FRESH_SEED) else (self.seed or 0) % 2**64
         given |= _present(seed=seed, grammar=self.grammar or None, json_schema=self.json_schema)
         given |= _present(**own)
@@ -89,6 +92,11 @@ def token_limit(*given: int | None) -> int | None:
 def raw_defaults(defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Those that apply to a prompt which is no conversation."""
     return {name: value for name, value in defaults.items() if name not in CHAT_ONLY}
+
+
+def _plain(value: Any) -> Any:
+    """JSON has one kind of number, so some clients write 40 as 40.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _present(**values: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from puna.protocol.conversation import Text, of_types, text_of, thought, tool_call, tool_result
 from puna.protocol.endpoint import Json
-from puna.protocol.requests import Shape
+from puna.protocol.requests import Many, Shape
 
 
 class TextBlock(Text):
@@ -49,7 +49,7 @@ ResultPart = Annotated[
 class ToolResultBlock(Shape):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: str | list[ResultPart] = ""
+    content: str | Many[ResultPart] = ""
     is_error: bool = False
 
     def fragment(self, role: str) -> Json:
@@ -65,7 +65,7 @@ Block = Annotated[
 
 class Turn(Shape):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Block]
+    content: str | Many[Block]
 
     def fragments(self) -> list[Json]:
         if isinstance(self.content, str) or not self.content:

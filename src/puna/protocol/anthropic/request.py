@@ -10,7 +10,7 @@ from puna.errors import InputError, UnsupportedError
 from puna.protocol.anthropic.blocks import Turn
 from puna.protocol.conversation import Text, assembled, function_tool, of_types, text_of
 from puna.protocol.endpoint import Json
-from puna.protocol.requests import MOST_STOPS, GenerationRequest, Shape, Stop
+from puna.protocol.requests import MOST_STOPS, GenerationRequest, Many, Shape, Stop
 
 # Claude Code opens its system prompt with this. It varies, so no prefix would ever be reused.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:( \w+=[^;\s]*;)*\s*")
@@ -21,6 +21,10 @@ class Tool(Shape):
     name: str = ""
     description: str = ""
     input_schema: dict[str, Any] | None = None
+    strict: bool = False
+
+    def function(self) -> Json:
+        return function_tool(self.name, self.description, self.input_schema, strict=self.strict)
 
 
 class ToolChoice(Shape):
@@ -59,11 +63,11 @@ class MessageRequest(GenerationRequest):
         "container": "the server runs no code",
     }
 
-    messages: list[Turn] = Field(min_length=1)
-    system: str | list[Annotated[Text, of_types("text")]] = ""
+    messages: Many[Turn] = Field(min_length=1)
+    system: str | Many[Annotated[Text, of_types("text")]] = ""
     max_tokens: int | None = Field(None, ge=0)
     stop_sequences: list[Stop] = Field([], max_length=MOST_STOPS)
-    tools: list[Tool] = Field(default_factory=list)
+    tools: Many[Tool] = Field(default_factory=list)
     tool_choice: ToolChoice | None = None
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
@@ -84,7 +88,7 @@ class MessageRequest(GenerationRequest):
             defaults,
             max_tokens=self.max_tokens,
             stop=self.stop_sequences,
-            tools=[function_tool(each.name, each.description, each.input_schema) for each in offered] or None,
+            tools=[each.function() for each in offered] or None,
             reasoning="on" if self._thinks(defaults) else "off",
             reasoning_effort=self.output_config.effort,
             json_schema=output_format and output_format.value,

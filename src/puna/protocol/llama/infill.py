@@ -9,7 +9,7 @@ from puna.protocol.catalog import Served
 from puna.protocol.endpoint import Answer, Endpoint
 from puna.protocol.llama.completion import ReplyRequest, complete
 from puna.protocol.llama.failures import llama_error
-from puna.protocol.requests import Shape
+from puna.protocol.requests import Many, Shape
 
 
 class Snippet(Shape):
@@ -20,7 +20,7 @@ class Snippet(Shape):
 class InfillRequest(ReplyRequest):
     input_prefix: str
     input_suffix: str
-    input_extra: list[Snippet] = []  # noqa: RUF012
+    input_extra: Many[Snippet] = []  # noqa: RUF012
     prompt: str = ""  # The cursor's line, up to the cursor.
 
 

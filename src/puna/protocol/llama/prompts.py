@@ -7,9 +7,9 @@ from pydantic import StrictInt
 
 from puna.errors import InputError
 from puna.protocol.catalog import Served
-from puna.protocol.requests import Shape
+from puna.protocol.requests import Many, Shape
 
-Mixed = str | list[StrictInt | str]
+Mixed = str | Many[StrictInt | str]
 
 
 class Wrapped(Shape):
@@ -18,7 +18,7 @@ class Wrapped(Shape):
     prompt_string: str
 
 
-Prompts = str | Wrapped | list[StrictInt | Mixed | Wrapped]
+Prompts = str | Wrapped | Many[StrictInt | Mixed | Wrapped]
 
 
 def listed(given: Prompts, most: int) -> list[Mixed]:

@@ -13,13 +13,13 @@ from puna.protocol.catalog import Served
 from puna.protocol.endpoint import Answer, Endpoint, Json
 from puna.protocol.llama.failures import llama_error
 from puna.protocol.openai.embeddings import MOST_TEXTS
-from puna.protocol.requests import Request, Shape
+from puna.protocol.requests import Many, Request, Shape
 
 
 class Document(Shape):
     unsupported: ClassVar[Mapping[str, str]] = dict.fromkeys(["image", "video"], "Puna reads only text")
 
-    text: str | list[str]
+    text: str | Many[str]
 
 
 Documents = Annotated[list[str | Document], Field(max_length=MOST_TEXTS)]

@@ -12,12 +12,12 @@ from puna.protocol.call import Call
 from puna.protocol.catalog import Served
 from puna.protocol.endpoint import Answer, Endpoint, Json
 from puna.protocol.openai.choices import MOST_ALTERNATIVES, ChoicesRequest, chunks, heading, token_odds, whole
-from puna.protocol.requests import Shape, token_limit
+from puna.protocol.requests import Many, Shape, token_limit
 
 
 class Message(Shape):
     role: str
-    content: str | list[dict[str, Any]] | None = None
+    content: str | Many[dict[str, Any]] | None = None
 
 
 class ChatRequest(ChoicesRequest):
@@ -27,11 +27,11 @@ class ChatRequest(ChoicesRequest):
         "audio": "replies are text",
     }
 
-    messages: list[Message] = Field(min_length=1)
+    messages: Many[Message] = Field(min_length=1)
     max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MOST_ALTERNATIVES)
-    tools: list[dict[str, Any]] | None = None
+    tools: Many[dict[str, Any]] | None = None
     tool_choice: str | dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
@@ -54,7 +54,7 @@ class ChatRequest(ChoicesRequest):
             max_tokens=token_limit(self.max_completion_tokens, self.max_tokens, self.n_predict),
             stop=self.stop,
             logprobs=self.top_logprobs if self.logprobs else None,
-            tools=self.tools,
+            tools=self.tools and list(map(_loose_unless_strict, self.tools)),
             tool_choice=self.tool_choice,
             parallel_tool_calls=self.parallel_tool_calls,
             reasoning_format=self.reasoning_format,
@@ -63,6 +63,13 @@ class ChatRequest(ChoicesRequest):
             **effort_options(self.reasoning_effort),
             **self.response_format.options(),
         )
+
+
+def _loose_unless_strict(tool: Json) -> Json:
+    """Agents pass on other people's schemas, and OpenAI refuses one only if it is strict."""
+    if not isinstance(function := tool.get("function"), dict) or not function or function.get("strict"):
+        return tool
+    return tool | {"function": function | {"strict": False}}
 
 
 def effort_options(effort: str | None) -> Json:

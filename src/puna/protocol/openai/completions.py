@@ -13,9 +13,9 @@ from puna.protocol.call import Call
 from puna.protocol.catalog import Served
 from puna.protocol.endpoint import Answer, Endpoint, Json
 from puna.protocol.openai.choices import MOST_ALTERNATIVES, ChoicesRequest, chunks, finite, heading, whole
-from puna.protocol.requests import raw_defaults, token_limit
+from puna.protocol.requests import Many, raw_defaults, token_limit
 
-Texts = str | list[StrictInt] | list[str] | list[list[StrictInt]]
+Texts = str | Many[StrictInt] | Many[str] | Many[Many[StrictInt]]
 
 
 class CompletionRequest(ChoicesRequest):

@@ -7,14 +7,14 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from puna.protocol.conversation import Text, of_types, text_of, thought, tool_call, tool_result
 from puna.protocol.endpoint import Json
 from puna.protocol.openai.responses.tools import qualified
-from puna.protocol.requests import Shape
+from puna.protocol.requests import Many, Shape
 
 
 class TextOrRefusal(Text):
     text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
 
-Content = str | list[Annotated[TextOrRefusal, of_types("input_text", "output_text", "text", "refusal")]]
+Content = str | Many[Annotated[TextOrRefusal, of_types("input_text", "output_text", "text", "refusal")]]
 
 
 class MessageItem(Shape):
@@ -28,8 +28,8 @@ class MessageItem(Shape):
 
 class ReasoningItem(Shape):
     type: Literal["reasoning"]
-    content: list[Text] = Field(default_factory=list)
-    summary: list[Text] = Field(default_factory=list)
+    content: Many[Text] = Field(default_factory=list)
+    summary: Many[Text] = Field(default_factory=list)
 
     def fragment(self) -> Json:
         return thought(text_of(self.content or self.summary))

@@ -12,7 +12,7 @@ from puna.protocol.openai.chat import effort_options
 from puna.protocol.openai.choices import MOST_ALTERNATIVES, ResponseFormat
 from puna.protocol.openai.responses.inputs import Item, MessageItem
 from puna.protocol.openai.responses.tools import Offer, Tool, ToolChoice
-from puna.protocol.requests import GenerationRequest, Shape
+from puna.protocol.requests import GenerationRequest, Many, Shape
 
 _STATELESS = "nothing is stored, so send the whole conversation as input"
 _ECHOED = {"instructions", "metadata", "reasoning", "text", "tools", "tool_choice", "top_logprobs"}
@@ -35,15 +35,15 @@ class ResponseRequest(GenerationRequest):
         "prompt": "nothing is stored, so send its text as instructions",
     }
 
-    input: str | list[Item] = Field(default_factory=list)
+    input: str | Many[Item] = Field(default_factory=list)
     instructions: str = ""
     max_output_tokens: int | None = Field(None, ge=0)
-    tools: list[Tool] = Field(default_factory=list)
+    tools: Many[Tool] = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
-    include: list[str] = Field(default_factory=list)
+    include: Many[str] = Field(default_factory=list)
     top_logprobs: int = Field(0, ge=0, le=MOST_ALTERNATIVES)
     metadata: dict[str, Any] = Field(default_factory=dict)
     chat_template_kwargs: dict[str, Any] | None = None

@@ -8,7 +8,7 @@ from pydantic import Field
 from puna.errors import UnsupportedError
 from puna.protocol.conversation import function_tool, paragraphs
 from puna.protocol.endpoint import Json
-from puna.protocol.requests import Shape
+from puna.protocol.requests import Many, Shape
 
 # A custom tool takes free text, which becomes a function's one argument.
 _TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -24,8 +24,9 @@ class Tool(Shape):
     name: str = ""
     description: str = ""
     parameters: dict[str, Any] | None = None
+    strict: bool = False
     format: InputFormat = InputFormat()
-    tools: list["Tool"] = Field(default_factory=list)  # Those of a namespace.
+    tools: Many["Tool"] = Field(default_factory=list)  # Those of a namespace.
 
     def offers(self, namespace: str = "") -> Iterator["Offer"]:
         """Built-in tools give none. Agents list them unasked, and work without them."""
@@ -47,9 +48,9 @@ class Offer(NamedTuple):
     def function(self) -> Json:
         tool, rules = self.tool, self.tool.format
         if tool.type == "function":
-            return function_tool(self.name, tool.description, tool.parameters)
+            return function_tool(self.name, tool.description, tool.parameters, strict=tool.strict)
         grammar = rules.definition and f"The input follows this {rules.syntax} grammar:\n{rules.definition}"
-        return function_tool(self.name, paragraphs([tool.description, grammar]), _TEXT_INPUT)
+        return function_tool(self.name, paragraphs([tool.description, grammar]), _TEXT_INPUT, strict=True)
 
 
 class ToolChoice(Shape):
@@ -57,7 +58,7 @@ class ToolChoice(Shape):
     name: str = ""
     namespace: str = ""
     mode: Literal["auto", "required"] = "auto"
-    tools: list["ToolChoice"] = Field(default_factory=list)
+    tools: Many["ToolChoice"] = Field(default_factory=list)
 
     def allows(self, offer: Offer) -> bool:
         return self.type != "allowed_tools" or any(each._means(offer) for each in self.tools)
