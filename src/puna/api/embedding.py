@@ -85,7 +85,7 @@ class Embedder:
             return tokens
         if not self._truncate:
             raise PromptTooLongError(
-                f"{name} has {len(tokens)} tokens, but the context is {context}; split it or ask to truncate"
+                f"{name} has {len(tokens)} tokens, but the context is {context}; split or truncate it"
             )
         closed = tokenizer is not None and tokens[-1] == tokenizer.closing
         return tokens[: context - 1] + tokens[-1:] if closed else tokens[:context]

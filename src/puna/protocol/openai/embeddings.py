@@ -24,6 +24,8 @@ class EmbeddingRequest(Request):
 
 
 def respond(request: EmbeddingRequest, served: Served, call: Call) -> Answer:
+    if request.input == []:
+        raise InputError("input is an empty list")
     texts, width = listed(request.input), served.traits.widths["states"]
     if len(texts) > MOST_TEXTS:
         raise InputError(f"input has {len(texts)} texts, and the limit is {MOST_TEXTS}")
