@@ -17,6 +17,7 @@ from statistics import median
 from benchmarks.engines import LlamaEngine, PunaEngine, Work
 from benchmarks.files import RANDOM, model_file
 from puna.jit import host
+from tests.designs import REALISTIC
 from tests.tiny_models import TOKENS
 
 WORK = {
@@ -30,6 +31,7 @@ WORK = {
 }
 FORMATS = "Q4_1 Q5_1 Q2_K Q3_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_XXS IQ2_XS IQ2_S IQ1_S IQ1_M MXFP4 TQ1_0 TQ2_0"
 WORK |= {name.lower(): Work(RANDOM, name, vocabulary=len(TOKENS)) for name in FORMATS.split()}
+WORK |= {name: Work(name, "Q4_K", vocabulary=len(TOKENS)) for name in REALISTIC}
 ENGINES = {"puna": (PunaEngine,), "repacked": (LlamaEngine, True), "plain": (LlamaEngine, False)}
 
 _engine = None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from puna.hub import convert_to
 from puna.paths import cache_folder, written_whole
+from tests.designs import REALISTIC
 from tests.tiny_models import write_tiny_model
 
 REPOSITORIES = {
@@ -31,6 +32,9 @@ def model_file(model, file_type):
         if model == RANDOM:
             with written_whole(path) as partial:
                 write_tiny_model(partial, format=file_type, **RANDOM_SHAPE)
+        elif model in REALISTIC:
+            with written_whole(path) as partial:
+                REALISTIC[model].write(partial, file_type)
         elif file_type == "F16":
             convert_to((REPOSITORIES | ENCODERS)[model], path, "f16")
         else:

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 import puna
-from puna.api import loading
-from puna.api.loading import WORKING_BYTES
+from puna.api import fitting
+from puna.api.fitting import WORKING_BYTES
 from puna.backends.cpu import machine
 from tests.tiny_models import tiny_model, write_gguf
 
@@ -42,7 +42,7 @@ def test_a_model_that_does_not_fit_runs_from_its_file_with_the_same_bits(path, m
 
 def test_a_default_context_leaves_room_for_the_caches_of_other_models(tmp_path, monkeypatch):
     path = write_gguf(tmp_path / "long.gguf", *tiny_model(context=10**6))
-    monkeypatch.setattr(loading, "_cache_bytes", WeakKeyDictionary())
+    monkeypatch.setattr(fitting, "promised_bytes", WeakKeyDictionary())
     monkeypatch.setattr(machine, "available_memory", lambda: WORKING_BYTES + 4_000_000)
     with puna.Model(path) as first, puna.Model(path) as second:
         alone = first.context

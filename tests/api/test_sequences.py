@@ -164,11 +164,11 @@ def test_dropping_a_sequence_and_its_model_needs_no_garbage_collection(path, use
 def test_a_sequence_has_the_whole_reply_that_another_thread_finished(model, monkeypatch):
     record, drawn, sequence = Scheduler.record, threading.Event(), model.sequence()
 
-    def late(scheduler, request, computed):
+    def late(scheduler, request, *results):
         if request.prompt_length == len(TOKENS):
             drawn.set()
             time.sleep(0.1)
-        record(scheduler, request, computed)
+        record(scheduler, request, *results)
 
     monkeypatch.setattr(Scheduler, "record", late)
     stream = model.stream(TOKENS, sequence=sequence, max_tokens=1)

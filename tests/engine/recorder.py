@@ -10,7 +10,7 @@ from puna.engine.request import Request
 from puna.engine.stats import Stats
 from puna.graph.batch import PAGE_TOKENS
 
-BOOKKEEPING = ("scheduler.py", "pages.py", "cache.py", "request.py", "windows.py")
+BOOKKEEPING = ("scheduler.py", "pages.py", "cache.py", "request.py", "windows.py", "checkpoints.py")
 
 
 def checksum(tokens, positions):
@@ -25,7 +25,7 @@ class Recorder:
     def __init__(self, page_count, max_tokens, max_outputs):
         self.page_count, self.max_tokens, self.max_outputs = page_count, max_tokens, max_outputs
         self.pages, self.batches = np.zeros((page_count, PAGE_TOKENS, 2), np.uint8), []
-        self.cache = self
+        self.cache, self.windows, self.states = self, None, None
 
     def run(self, batch):
         assert 0 < sum(len(chunk.tokens) for chunk in batch) <= self.max_tokens

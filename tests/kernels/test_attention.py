@@ -6,7 +6,7 @@ import pytest
 from puna import InputError
 from puna.backends.cpu.settings import CacheTypes
 from puna.graph.batch import Chunk
-from puna.graph.tensor import attention
+from puna.graph.mixing import attention
 from tests.kernels.harness import agree, compiled, given, whole
 from tests.tensors import stored
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from puna.graph.batch import Chunk
+from puna.graph.ops import Route
 from puna.graph.tensor import embed, parameter
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 from tests.kernels.harness import agree, compiled, given, whole
@@ -82,7 +83,9 @@ def test_products_of_different_formats_fuse_with_what_follows():
 @pytest.mark.parametrize(("count", "experts", "used"), [(1, 8, 2), (9, 5, 5), (290, 3, 2), (40, 70, 6)])
 def test_experts(count, experts, used):
     rng = np.random.default_rng(count)
-    routing = given(rng.integers(-3, 3, (count, experts))).route(used)  # Integers, so that many tie.
+    routing = given(rng.integers(-3, 3, (count, experts))).route(
+        Route(experts, used)
+    )  # Integers, so that many tie.
     agree(routing, whole(count))
     x = given(exactly_roundable(rng, count, 256))
     hidden = x.matmul(random_tensor(rng, "Q4_K", (experts, 40, 256)), routing)
@@ -91,5 +94,5 @@ def test_experts(count, experts, used):
 
 def test_routing_survives_scores_that_are_not_finite():
     scores = np.array([[np.nan] * 20, [-np.inf] * 20, [np.inf, np.nan] * 10])
-    chosen = compiled(given(scores).route(3)).run(whole(3))[:, :3]
+    chosen = compiled(given(scores).route(Route(scores.shape[1], 3))).run(whole(3))[:, :3]
     assert chosen.tolist() == [[0, 1, 2], [0, 1, 2], [1, 3, 5]]

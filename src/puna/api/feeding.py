@@ -56,6 +56,8 @@ def _request(given: Feed) -> Feeding:
     if isinstance(inputs, np.ndarray) and inputs.ndim == 2:
         if inputs.shape[1] != width or not np.isfinite(inputs).all():
             raise InputError(f"an input vector must be {width} finite numbers")
+        if not runtime.keeps_every_token:
+            raise InputError("input vectors need a model that is not recurrent, and swa_full")
         vectors, inputs = inputs.astype(np.float32), [0] * len(inputs)
     new = model._prompts.encode(list(inputs))
     tokens = runtime.within_context(given.sequence._settled().tokens[: given.keep] + new, room=0)

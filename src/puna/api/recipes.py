@@ -25,6 +25,8 @@ def prepare(
     tokenizer, context = prompts.tokenizer, runtime.context
     sampler = Sampler(options, prompts.vocabulary_size, runtime.isa, tokenizer, choice)
     turn = prompts.prepare(prompt, options, sampler.seed + (choice << 64))
+    if options.grp_attn_n > 1 and not runtime.keeps_every_token:
+        raise InputError("Self-Extend needs every token's keys: a model that is not recurrent, and swa_full")
     length = len(runtime.within_context(turn.tokens, room=1))
     room = sys.maxsize if options.context_shift else context - length
     opens_text = is_conversation(prompt) and not options.continue_final_message

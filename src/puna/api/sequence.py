@@ -122,6 +122,7 @@ class Sequence:
                 state.tokens,
                 len(state.tokens),
                 records=state.records,
+                tail=state.tail,
                 edited_from=edited_from,
                 placed=state.positions,
             )
@@ -163,8 +164,11 @@ class Sequence:
 
     def _state_parts(self) -> list[bytes | memoryview]:
         history, tokens, positions, read = self._history, self.tokens, self.positions, []
-        self._run(lambda cache: read.append(cache.records(history, range(history.stored))), tokens)
-        return State(tokens, positions, read.pop()).parts(self._model._running().origin)
+        self._run(
+            lambda cache: read.append((cache.records(history, range(history.stored)), cache.tail(history))),
+            tokens,
+        )
+        return State(tokens, positions, *read.pop()).parts(self._model._running().origin)
 
 
 def _integer(name: str, value: object) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,8 +26,10 @@ from puna.progress import Progress, Reporter, silent
 
 _FILE_TYPE_IDS = {"f32": 0, "f16": 1, "q8_0": 7, "bf16": 32}
 # These are tiny, like vectors. A router's rounding would change which experts run, and llama.cpp needs
-# the two tables so.
-_EXACT = ("ffn_gate_inp.weight", "position_embd.weight", "token_types.weight")
+# the others so.
+_EXACT = re.compile(
+    r"ffn_gate_inp|position_embd|token_types|conv1d|rel_b|time_mix_(w\d|decay|first)|lerp|\.bias"
+)
 _BATCH = 1 << 17  # Numbers encoded at once: few enough that every step works in the CPU's cache.
 _WORKERS = min(os.cpu_count() or 1, 4)  # More would only wait for the thread that reads and writes.
 
@@ -81,7 +84,7 @@ def check_convertible(checkpoint: Checkpoint, output: Path) -> dict[str, Any]:
 
 
 def _format_for(name: str, weight: Weight, file_type: FileType) -> BlockFormat:
-    if len(weight.shape) == 1 or name.endswith(_EXACT):
+    if weight.shape[-1] == 1 or len(weight.shape) == 1 or _EXACT.search(name):
         return FORMATS["F32"]
     wanted = FORMATS[file_type.upper()]
     return FORMATS["F16"] if weight.shape[-1] % wanted.columns else wanted

@@ -20,6 +20,14 @@ class Weight:
     def of(cls, values: NDArray[Any]) -> "Weight":
         return cls(values.shape, lambda start, stop: values[start:stop])
 
+    def mapped(self, change: Callable[[NDArray[np.float32]], NDArray[Any]]) -> "Weight":
+        """`change` keeps the shape, and treats each index of the first axis alike."""
+        return Weight(self.shape, lambda start, stop: change(self.read(start, stop).astype(np.float32)))
+
+    def whole(self) -> NDArray[np.float32]:
+        """For small tensors."""
+        return self.read(0, self.shape[0]).astype(np.float32)
+
     def pieces(self) -> Iterator[NDArray[Any]]:
         length = self.shape[0]
         step = max(1, PIECE_SIZE // math.prod(self.shape[1:]))

@@ -3,6 +3,8 @@
 A page is written only by its one holder, and only past what it has stored. So an edit takes the
 slots that it changes out of their pages, as records, and they get new pages when they next run.
 
+Where layers keep only a tail, no slot can be changed. An edit then drops all, and the tokens are read again.
+
 KeyboardInterrupt may strike anywhere. Each change to a history is one statement, made while its old
 pages are still its own, so a history is always whole even when the pool's counts are not.
 """
@@ -12,50 +14,78 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from puna.graph.batch import PAGE_TOKENS, Backend, Records
+from puna.graph.batch import PAGE_TOKENS, Backend, Chunk, Records
+from puna.memory.checkpoints import StateTails
 from puna.memory.history import History, common_length
 from puna.memory.pages import PagePool, PageTable
+from puna.memory.tails import Tails
+from puna.memory.windows import WindowTails
 
 
 class Cache:
     def __init__(self, backend: Backend) -> None:
         self.pool, self._backend = PagePool(backend.page_count), backend
+        self.tails = _tails_of(backend)
         self.parked: dict[History, None] = {}  # They may hold pages, but do not run. Least recent first.
 
     def bring_in(self, history: History, reusable: int) -> bool:
         """Give it pages for all its tokens, if there are enough. Others' may serve its first `reusable`."""
-        if history.stored == 0 and history.edited_from is None:
+        if history.stored == 0 and (history.edited_from is None or self.tails.exist):
             self.evict(history)
-            while (table := self.pool.open(history.tokens, reusable)) is None:
+            known = self.pool.known(
+                history.tokens,
+                reusable if history.edited_from is None else min(reusable, history.edited_from),
+            )
+            known = known.first(self.tails.resumable(known.digests))
+            while (table := self.pool.open(history.tokens, known)) is None:
                 if not self._evict_parked(but=history):
                     return False
             history.table, history.stored = table, len(table.digests) * PAGE_TOKENS
-        return self.grow(history)
+            self.tails.resume(history)
+        if not (has_room := self.grow(history)) and self.tails.exist and history not in self.parked:
+            self.evict(history)  # While it waits, it must not hold what those that run may need.
+        return has_room
 
     def grow(self, history: History) -> bool:
-        while not self.pool.grow(history.table, len(history.tokens)):
+        while not self.has_room(history):
             if not self._evict_parked(but=history):
                 return False
         if history.records is not None:
+            if history.tail is not None:
+                self.tails.write(history, history.tail)
             places = history.table.places(range(history.in_pages, history.stored))
             self._backend.cache.write(places, history.records)
-            history.records = None
+            history.records = history.tail = None
         return True
+
+    def has_room(self, history: History, guesses: int = 0) -> bool:
+        """Take what its next chunk needs, if that evicts no other history."""
+        return self.pool.grow(history.table, len(history.tokens) + guesses) and self.tails.grow(
+            history, guesses
+        )
+
+    def record(self, history: History, chunk: Chunk, right: int) -> None:
+        """A chunk has run, and so many of its tokens were no wrong guesses."""
+        history.stored += self.tails.standing(history, chunk, right)
+        self.pool.publish(history.table, history.tokens, history.unedited)
+        self.tails.publish(history)
 
     def evict(self, history: History) -> None:
         pages = history.table.pages
         self._leave_pages(history)
         self.pool.release(pages)
+        self.tails.release(history)
 
     def discard(self, history: History) -> None:
         """For one that will never run again."""
         pages, history.table, history.stored, history.records = history.table.pages, PageTable(), 0, None
         self.pool.release(pages)
+        self.tails.release(history)
 
     def start_over(self, in_use: Iterable[History]) -> None:
         for history in [*in_use, *(each for each in self.parked if each.kept)]:
             self._leave_pages(history)
-        self.pool, self.parked = PagePool(self.pool.count), {}
+        self.pool, self.tails, self.parked = PagePool(self.pool.count), _tails_of(self._backend), {}
 
     def records(self, history: History, slots: Sequence[int]) -> Records:
         """A copy of these stored slots, which are in ascending order."""
@@ -65,6 +95,9 @@ class Cache:
             return records
         return np.concatenate([records, history.records[[slot - history.in_pages for slot in slots[paged:]]]])
 
+    def tail(self, history: History) -> Records | None:
+        return self.tails.read(history) if history.tail is None else history.tail
+
     def edit(self, history: History, slots: list[int], positions: list[int], later: list[int]) -> None:
         """Keep only these of the stored slots, and then the tokens `later`.
 
@@ -72,6 +105,9 @@ class Cache:
         """
         before = history.positions(0, history.stored)
         same = min(common_length(slots, list(range(len(slots)))), common_length(positions, before))
+        if self.tails.exist:
+            self._read_again(history, [history.tokens[slot] for slot in slots] + later, positions, same)
+            return
         whole = min(same, history.in_pages) // PAGE_TOKENS
         first, released = whole * PAGE_TOKENS, history.table.pages[whole:]
         records = self.records(history, slots[first:])
@@ -94,6 +130,7 @@ class Cache:
         """Make these its tokens. It keeps what it has stored of the first `reusable`."""
         common = common_length(history.tokens, tokens)
         kept = min(common, reusable, history.stored)
+        history.prompt_end = len(tokens)
         if kept < history.stored or common < len(history.placed):
             self.edit(history, list(range(kept)), history.positions(0, common), tokens[kept:])
         else:
@@ -106,11 +143,31 @@ class Cache:
         self.parked[twin] = None
         self.pool.hold(table.pages)
         own = {"tokens": history.tokens.copy(), "table": table, "records": records, "kept": twin.kept}
-        vars(twin).update(vars(history) | own)
+        vars(twin).update(vars(history) | own | {"tail": self.tail(history)})
+
+    def _read_again(self, history: History, tokens: list[int], positions: list[int], same: int) -> None:
+        """Unless all that is stored stays the `same`. The prefix index may still serve much of it."""
+        natural = common_length(positions, list(range(len(positions))))
+        edited_from = None if natural == len(positions) else natural
+        change = {
+            "tokens": tokens,
+            "placed": [] if edited_from is None else positions,
+            "edited_from": edited_from,
+        }
+        if same < history.stored:
+            pages = history.table.pages
+            vars(history).update(change, table=PageTable(), stored=0, records=None, tail=None)
+            self.pool.release(pages)
+            self.tails.release(history)
+        else:  # What was loaded from outside stays out of the index.
+            limits = [each for each in (edited_from, history.edited_from) if each is not None]
+            vars(history).update(change, edited_from=min(limits, default=None))
 
     def _leave_pages(self, history: History) -> None:
-        if history.edited_from is None:
-            history.table, history.stored, history.records = PageTable(), 0, None
+        if self.tails.exist and history.tail is not None and history.in_pages == 0:
+            history.table = PageTable()
+        elif history.edited_from is None or self.tails.exist:
+            history.table, history.stored, history.records, history.tail = PageTable(), 0, None, None
         elif history.table.pages:
             history.table, history.records = PageTable(), self.records(history, range(history.stored))
 
@@ -120,3 +177,9 @@ class Cache:
             self.evict(oldest)
             del self.parked[oldest]
         return oldest is not None
+
+
+def _tails_of(backend: Backend) -> Tails:
+    if backend.states:
+        return StateTails(backend.states)
+    return WindowTails(backend.windows, backend.max_tokens) if backend.windows else Tails()

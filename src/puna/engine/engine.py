@@ -121,7 +121,7 @@ class Engine:
                 if chunk.states:
                     request.receive_states(chunk, self._backend, state)
                 self.scheduler.record(
-                    request, self._deliver_chunk(request, chunk, rows[row : row + chunk.outputs])
+                    request, chunk, self._deliver_chunk(request, chunk, rows[row : row + chunk.outputs])
                 )
                 row, state = row + chunk.outputs, state + len(chunk.selected)
             self.scheduler.retire()

@@ -20,6 +20,7 @@ class Request:
         self._stop = sys.maxsize  # The slot before which the window must slide.
         self._given = len(tokens)  # So many of the tokens have entered the history. A window may drop some.
         self.cached = 0  # How many of the prompt's tokens were stored already.
+        self.repeats = 0  # Right guesses that must pass again, since a recurrent state cannot be cut back.
         self.drafted_tokens = self.accepted_tokens = 0
         self.started: float | None = None
         self.watched = False  # Someone reads each token as it comes.

@@ -34,13 +34,13 @@ class Scheduler:
             nonlocal tokens, outputs
             chunk = request.next_chunk(tokens - leaving, outputs, self._guesses(request, outputs))
             if chunk.tokens:
-                step[request] = chunk
+                step[request] = self.cache.tails.place(request.history, chunk)
                 tokens, outputs = tokens - len(chunk.tokens), outputs - chunk.outputs
 
         running = [each for each in self.requests[: self._running] if not each.done]
-        prompts = [each for each in running if each.pending > 1]
+        prompts = [each for each in running if each.pending > 1 + each.repeats]
         for request in running:
-            if request.pending <= 1:
+            if request.pending <= 1 + request.repeats:
                 add(request)
         if prompts and any(each.watched and each is not prompts[0] for each in running):
             tokens = min(tokens, self.pace.tokens)
@@ -48,11 +48,10 @@ class Scheduler:
             add(request, leaving)
         return step
 
-    def record(self, request: Request, computed: int) -> None:
+    def record(self, request: Request, chunk: Chunk, right: int) -> None:
         request.catch_up()
-        history = request.history
-        history.stored += computed
-        self.cache.pool.publish(history.table, history.tokens, history.unedited)
+        self.cache.record(request.history, chunk, right)
+        request.repeats = chunk.first_slot + right - request.history.stored
 
     def retire(self) -> None:
         cache = self.cache
@@ -116,8 +115,7 @@ class Scheduler:
         return True
 
     def _guesses(self, request: Request, outputs: int) -> list[int]:
-        if request.pending != 1 or len(self.requests) > MOST_GUESSING_REQUESTS:
+        if request.pending != 1 + request.repeats or len(self.requests) > MOST_GUESSING_REQUESTS:
             return []
-        guesses, history = request.guess(outputs // self._running - 1), request.history
-        fits = guesses and self.cache.pool.grow(history.table, len(history.tokens) + len(guesses))
-        return guesses if fits else []
+        guesses = request.guess(outputs // self._running - 1)
+        return guesses if guesses and self.cache.has_room(request.history, len(guesses)) else []

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from puna.errors import InputError, StateError
 from puna.formats.reader import GGUFFile
 
-MAGIC, VERSION = b"PUNA-SEQ", 1
+MAGIC = b"PUNA-SEQ"
+PLAIN_VERSION, TAILED_VERSION = 1, 2  # The second adds what windows and recurrent layers hold.
 HEADER = struct.Struct("<8sI32s8s8sIQ")  # Magic, version, model, the cache's two types, tokens, record size.
 CHECKSUM_BYTES, SAMPLE_BYTES = 32, 1024
 
@@ -37,6 +39,11 @@ class Origin:
     model: bytes
     cache_types: tuple[str, str]
     record_bytes: int
+    tail_bytes: Callable[[int], int] | None = None  # For so many tokens, if the model has a tail.
+
+    @property
+    def version(self) -> int:
+        return TAILED_VERSION if self.tail_bytes else PLAIN_VERSION
 
 
 @dataclass(frozen=True)
@@ -44,14 +51,16 @@ class State:
     tokens: list[int]
     positions: list[int]
     records: NDArray[np.uint8]
+    tail: NDArray[np.uint8] | None = None
 
     def parts(self, origin: Origin) -> list[bytes | memoryview]:
         """Its bytes, in pieces so that the records need not be copied."""
         types = [name.encode() for name in origin.cache_types]
         parts: list[bytes | memoryview] = [
-            HEADER.pack(MAGIC, VERSION, origin.model, *types, len(self.tokens), origin.record_bytes),
+            HEADER.pack(MAGIC, origin.version, origin.model, *types, len(self.tokens), origin.record_bytes),
             np.array([self.tokens, self.positions], "<i4").tobytes(),
             self.records.reshape(-1).data,
+            b"" if self.tail is None else self.tail.reshape(-1).data,
         ]
         digest = hashlib.sha256()
         for part in parts:
@@ -67,13 +76,16 @@ def state_size(header: bytes, origin: Origin, name: str) -> tuple[int, int]:
         raise StateError(f"{name} is cut short")
     _, version, model, keys, values, count, record_bytes = HEADER.unpack_from(header)
     types = tuple(each.rstrip(b"\0").decode(errors="replace") for each in (keys, values))
-    if version != VERSION:
-        raise StateError(f"{name} has format version {version}, but this Puna reads only version {VERSION}")
+    if version not in (PLAIN_VERSION, TAILED_VERSION):
+        raise StateError(f"{name} has format version {version}, but this Puna reads only versions 1 and 2")
     if model != origin.model:
         raise StateError(f"{name} was saved with another model, quantization or override")
+    if version != origin.version:
+        raise StateError(f"{name} was saved with the other setting of swa_full")
     if (types, record_bytes) != (origin.cache_types, origin.record_bytes):
         raise StateError(f"{name} has the cache types {types}, but the model uses {origin.cache_types}")
-    return count, HEADER.size + count * (8 + record_bytes) + CHECKSUM_BYTES
+    tail_bytes = origin.tail_bytes(count) if origin.tail_bytes else 0
+    return count, HEADER.size + count * (8 + record_bytes) + tail_bytes + CHECKSUM_BYTES
 
 
 def parse_state(data: bytes, origin: Origin, name: str) -> State:
@@ -84,7 +96,8 @@ def parse_state(data: bytes, origin: Origin, name: str) -> State:
         raise StateError(f"{name} is damaged: its checksum does not match")
     tokens, positions = np.frombuffer(data, "<i4", 2 * count, HEADER.size).reshape(2, count).tolist()
     records = np.frombuffer(data, np.uint8, count * origin.record_bytes, HEADER.size + 8 * count)
-    return State(tokens, positions, records.reshape(count, origin.record_bytes))
+    tail = np.frombuffer(data, np.uint8)[HEADER.size + 8 * count + records.size : -CHECKSUM_BYTES]
+    return State(tokens, positions, records.reshape(count, origin.record_bytes), tail if tail.size else None)
 
 
 def place_for_state(path: str | os.PathLike[str]) -> Path:

@@ -1,14 +1,15 @@
 """A tensor as a file stores it."""
 
+import math
 import mmap
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from puna.formats.blocks import BlockFormat
+from puna.formats.blocks import FORMATS, BlockFormat
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,20 @@ class StoredTensor:
     data: NDArray[np.uint8]  # Flat and read-only; a view that keeps the file's mapping alive.
     mapped_at: tuple[mmap.mmap, int] | None = None  # That mapping, and where in it `data` starts.
     from_file: bool = True  # Otherwise the mapping is plain memory, into which the file was read.
+
+    @classmethod
+    def of(cls, name: str, values: ArrayLike) -> "StoredTensor":
+        """Numbers that were worked out from a file."""
+        floats = np.ascontiguousarray(values, np.float32)
+        return cls(name, FORMATS["F32"], floats.shape, floats.reshape(-1).view(np.uint8))
+
+    def part(self, start: int, end: int) -> "StoredTensor":
+        """Along the first axis, with no copy."""
+        first, last = (self.format.row_bytes(math.prod(self.shape[1:]) * index) for index in (start, end))
+        mapped_at = self.mapped_at and (self.mapped_at[0], self.mapped_at[1] + first)
+        return replace(
+            self, shape=(end - start, *self.shape[1:]), data=self.data[first:last], mapped_at=mapped_at
+        )
 
     def to_floats(self) -> NDArray[np.float32]:
         if self.format.name == "F32":

@@ -9,6 +9,14 @@ from numpy.typing import NDArray
 PAGE_TOKENS = 32
 
 
+class Leg(NamedTuple):
+    """So many of a chunk's tokens lead from one slot of recurrent state to another, or to the same one."""
+
+    tokens: int
+    source: int | None  # None at a sequence's start.
+    target: int
+
+
 class Chunk(NamedTuple):
     """Consecutive tokens of one sequence."""
 
@@ -20,6 +28,10 @@ class Chunk(NamedTuple):
     states: range = range(0)  # The tokens whose final hidden states are wanted. If any, the outputs too.
     types: Sequence[int] = ()  # For each token, which text of a pair it is in. If not given, the first.
     vectors: NDArray[np.float32] | None = None  # They stand in for the embeddings of the last tokens.
+    window_pages: Sequence[
+        int
+    ] = ()  # Like `pages`, for layers that hold only a window. Older ones are not read.
+    legs: Sequence[Leg] = ()
 
     @property
     def selected(self) -> range:
@@ -44,15 +56,38 @@ class CacheAccess(Protocol):
         """In place, turn each token's keys as if it had stood so many positions later."""
 
 
+class StateAccess(Protocol):
+    """The slots of recurrent state, between steps."""
+
+    count: int
+    record_bytes: int
+
+    def read(self, slot: int) -> Records: ...
+
+    def write(self, slot: int, record: Records) -> None: ...
+
+
+class Windows(NamedTuple):
+    """The pages of the layers that hold only their last `length` tokens."""
+
+    length: int
+    page_count: int
+    cache: CacheAccess
+
+
 class Backend(Protocol):
     """A graph made ready to run, with a cache of pages."""
 
     max_tokens: int
     max_outputs: int
     page_count: int
+    windows: Windows | None
 
     @property
     def cache(self) -> CacheAccess: ...
+
+    @property
+    def states(self) -> StateAccess | None: ...
 
     def run(self, batch: Batch) -> NDArray[np.float32]:
         """The rows of its first result, in the batch's order. The next run may overwrite them."""

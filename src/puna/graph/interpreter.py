@@ -1,23 +1,22 @@
 """The definition of each operation, in NumPy and double precision. Back ends are tested against it."""
 
 import math
-from typing import assert_never
+from typing import Any, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
 from puna.graph import ops
-from puna.graph.batch import PAGE_TOKENS, Batch, Chunk
-from puna.graph.tensor import Tensor, in_order
-
-Array = NDArray[np.float64]
+from puna.graph.batch import Batch, Chunk
+from puna.graph.remembering import Array, Memory, softmax
+from puna.graph.tensor import Tensor, first_table, in_order
 
 
 class Interpreter:
     def __init__(self, result: Tensor) -> None:
         self._tensors = in_order(result)
-        # (attention, page, place in the page) -> (key, value)
-        self._cache: dict[tuple[Tensor, int, int], tuple[Array, Array]] = {}
+        self._memory = Memory()
+        self._table = first_table(self._tensors)
 
     def run(self, batch: Batch) -> Array:
         values: dict[Tensor, Array] = {}
@@ -28,84 +27,115 @@ class Interpreter:
     def _compute(self, tensor: Tensor, inputs: list[Array], batch: Batch) -> Array:
         match tensor.op:
             case ops.Embed() as op:
-                return np.vstack([_embed(op, chunk) for chunk in batch])
-            case ops.Parameter(vector):
-                return vector.to_floats()[None].astype(float)
-            case ops.Add():
-                return inputs[0] + inputs[1]
-            case ops.Multiply():
-                return inputs[0] * inputs[1]
-            case ops.Scale(factor):
-                return inputs[0] * factor
-            case ops.Silu():
-                return inputs[0] * np.exp(-np.logaddexp(0, -inputs[0]))
-            case ops.Gelu():
-                return np.asarray(inputs[0] * np.vectorize(math.erfc, [float])(-inputs[0] / math.sqrt(2)) / 2)
-            case ops.Tanh():
-                return np.tanh(inputs[0])
-            case ops.Center():
-                return np.asarray(inputs[0] - inputs[0].mean(1, keepdims=True))
-            case ops.RmsNorm(epsilon):
-                return np.asarray(inputs[0] / np.sqrt(np.mean(inputs[0] ** 2, 1, keepdims=True) + epsilon))
-            case ops.MatMul(weight) if len(inputs) == 1:
-                return inputs[0] @ weight.to_floats().T
+                return np.vstack([_embed(op, chunk, tensor is self._table) for chunk in batch])
+            case ops.Parameter(vector, repeat):
+                return np.tile(vector.to_floats(), repeat)[None].astype(float)
+            case ops.ByExpert(table):
+                rows = table.to_floats().reshape(table.shape[0], -1)[_experts(inputs[0])]
+                return np.broadcast_to(rows, (len(rows), tensor.width)).astype(float)
+            case op if isinstance(op, ops.Elementwise):
+                return np.asarray(_elementwise(op, *inputs))
+            case ops.Center(size):
+                runs = inputs[0].reshape(-1, size or tensor.width)
+                return np.reshape(runs - runs.mean(1, keepdims=True), inputs[0].shape)
+            case ops.RmsNorm(epsilon, size):
+                runs = inputs[0].reshape(-1, size or tensor.width)
+                return np.reshape(
+                    runs / np.sqrt(np.mean(runs**2, 1, keepdims=True) + epsilon), inputs[0].shape
+                )
+            case ops.Arrange(heads, parts):
+                return np.hstack([
+                    x[:, part.start + head * part.stride :][:, : part.size]
+                    for head in range(heads)
+                    for x, part in zip(inputs, parts, strict=True)
+                ])  # fmt: skip
+            case ops.Spread(times):
+                return np.repeat(inputs[0], times, axis=1)
+            case ops.MatMul(weight, heads) if len(inputs) == 1:
+                pairs = zip(np.hsplit(inputs[0], heads), np.vsplit(weight.to_floats(), heads), strict=True)
+                return np.hstack([x @ matrix.T for x, matrix in pairs])
             case ops.MatMul(weight):
                 return _by_experts(weight.to_floats().astype(float), *inputs)
             case ops.Rope() as rope:
                 return _rotate(rope, inputs[0], [position for chunk in batch for position in chunk.positions])
             case ops.Attention() as attention:
-                return self._attend(tensor, attention, inputs, batch)
+                return self._memory.attend(tensor, attention, inputs, batch)
+            case ops.Convolve() | ops.Recur() as recurrent:
+                return self._memory.recur(tensor, recurrent, inputs, batch)
             case ops.Select("selected"):
                 return inputs[0][[n in chunk.selected for chunk in batch for n in range(len(chunk.tokens))]]
             case ops.Select():
                 return inputs[0][
                     [n <= chunk.outputs for chunk in batch for n in range(len(chunk.selected), 0, -1)]
                 ]
-            case ops.Route(used=used):
-                chosen = np.argsort(-inputs[0], axis=1, kind="stable")[:, :used]
-                return np.hstack([chosen, _softmax(np.take_along_axis(inputs[0], chosen, axis=1))])
+            case ops.Route() as route:
+                return _route(route, *inputs)
             case ops.Mix(used):
                 by_token = inputs[0].reshape(-1, used, tensor.width)
                 return np.asarray(np.einsum("tew,te->tw", by_token, inputs[1][:, used:]))
             case _:
-                assert_never(tensor.op)
-
-    def _attend(self, tensor: Tensor, op: ops.Attention, inputs: list[Array], batch: Batch) -> Array:
-        rows, results = zip(*inputs, strict=True), []
-        for chunk in batch:
-            end = chunk.first_slot + len(chunk.tokens)
-            places = [(tensor, chunk.pages[slot // PAGE_TOKENS], slot % PAGE_TOKENS) for slot in range(end)]
-            own = {slot: next(rows) for slot in range(chunk.first_slot, end)}
-            for slot, (_, key, value) in own.items():
-                self._cache[places[slot]] = key.reshape(op.kv_heads, -1), value.reshape(op.kv_heads, -1)
-            for slot, (query, _, _) in own.items():
-                visible = places[: slot + 1] if op.causal else places
-                keys, values = zip(*(self._cache[place] for place in visible), strict=True)
-                scores = np.einsum(
-                    "hgd,shd->hgs", query.reshape(op.kv_heads, -1, op.key_size), np.array(keys)
-                )
-                results.append(
-                    np.einsum("hgs,shd->hgd", _softmax(scores * op.scale), np.array(values)).ravel()
-                )
-        return np.array(results)
+                raise AssertionError(tensor.op)
 
 
-def _embed(op: ops.Embed, chunk: Chunk) -> Array:
+def _elementwise(op: ops.Elementwise, x: Array, *others: Array) -> Any:
+    match op:
+        case ops.Add():
+            return x + others[0]
+        case ops.Multiply():
+            return x * others[0]
+        case ops.Scale(factor):
+            return x * factor
+        case ops.Silu():
+            return x * _sigmoid(x)
+        case ops.Gelu(approximate=True):
+            return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+        case ops.Gelu():
+            return x * np.asarray(np.vectorize(math.erfc, [float])(-x / math.sqrt(2))) / 2
+        case ops.Tanh():
+            return np.tanh(x)
+        case ops.Sigmoid():
+            return _sigmoid(x)
+        case ops.Exp():
+            return np.exp(np.minimum(x, 88))
+        case ops.Softplus():
+            return np.logaddexp(0, x)
+        case ops.Clamp(least, most):
+            return np.clip(x, least, most)
+        case ops.Square():
+            return x * x
+        case _:
+            assert_never(op)
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+def _route(op: ops.Route, scores: Array, bias: Array | float = 0.0) -> Array:
+    odds = softmax(scores) if op.gating == "softmax" else _sigmoid(scores)
+    groups = (odds + bias).reshape(len(odds), op.groups, op.experts // op.groups)
+    worth = np.sort(groups)[..., -op.group_best :].sum(-1)
+    places = np.argsort(np.argsort(-worth, kind="stable"))
+    allowed = np.where((places < op.groups_used)[..., None], groups, -np.inf).reshape(odds.shape)
+    chosen = np.argsort(-allowed, kind="stable")[:, : op.used]
+    weights = np.take_along_axis(odds, chosen, axis=1)
+    return np.hstack([chosen, weights / weights.sum(1, keepdims=True) if op.normalized else weights])
+
+
+def _embed(op: ops.Embed, chunk: Chunk, takes_vectors: bool) -> Array:
     rows: Array = op.table.to_floats()[list(getattr(chunk, op.by) or [0] * len(chunk.tokens))].astype(float)
-    if op.by == "tokens" and chunk.vectors is not None:
+    if takes_vectors and chunk.vectors is not None:
         rows[len(rows) - len(chunk.vectors) :] = chunk.vectors
     return rows
 
 
-def _softmax(scores: Array) -> Array:
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+def _experts(routing: Array) -> NDArray[np.int64]:
+    return routing[:, : routing.shape[1] // 2].astype(int).ravel()
 
 
 def _by_experts(weights: Array, x: Array, routing: Array) -> Array:
-    used = routing.shape[1] // 2
-    experts = routing[:, :used].astype(int).ravel()
-    rows = x if len(x) == len(experts) else np.repeat(x, used, axis=0)
+    experts = _experts(routing)
+    rows = x if len(x) == len(experts) else np.repeat(x, routing.shape[1] // 2, axis=0)
     return np.asarray(np.einsum("roc,rc->ro", weights[experts], rows))
 
 

@@ -1,7 +1,7 @@
 """The operations that models are made of. `interpreter.py` defines what each computes."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from puna.formats.tensor import StoredTensor
 
@@ -19,6 +19,14 @@ class Parameter:
     """A stored vector, as a single row that stands for every row."""
 
     vector: StoredTensor
+    repeat: int = 1  # So many times over, as for each head.
+
+
+@dataclass(frozen=True)
+class ByExpert:
+    """For each routed row, its expert's row of the table. An expert's lone number fills a row."""
+
+    table: StoredTensor
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,33 @@ class Silu:
 
 @dataclass(frozen=True)
 class Gelu:
-    """The exact one, and not its approximation by tanh."""
+    approximate: bool = False  # By tanh.
+
+
+@dataclass(frozen=True)
+class Sigmoid:
+    pass
+
+
+@dataclass(frozen=True)
+class Exp:
+    pass
+
+
+@dataclass(frozen=True)
+class Softplus:
+    pass
+
+
+@dataclass(frozen=True)
+class Clamp:
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class Square:
+    pass
 
 
 @dataclass(frozen=True)
@@ -53,12 +87,36 @@ class Tanh:
 
 @dataclass(frozen=True)
 class Center:
-    """Each row less its mean."""
+    """Each row less its mean, or each run of `size` columns less its own."""
+
+    size: int | None = None
 
 
 @dataclass(frozen=True)
 class RmsNorm:
     epsilon: float
+    size: int | None = None
+
+
+class Part(NamedTuple):
+    start: int
+    size: int
+    stride: int  # From one head's start to the next one's. With 0, all heads share it.
+
+
+@dataclass(frozen=True)
+class Arrange:
+    """Each of its heads is one part of each input, side by side."""
+
+    heads: int
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Each column so many times in a row."""
+
+    times: int
 
 
 @dataclass(frozen=True)
@@ -66,6 +124,7 @@ class MatMul:
     """Each row times the transposed weight. With a routing, times the weight of each chosen expert."""
 
     weight: StoredTensor
+    heads: int = 1  # Each head of a row meets only its own share of the weight's rows.
 
 
 @dataclass(frozen=True)
@@ -83,6 +142,7 @@ class Attention:
     """Attention of queries to keys and values.
 
     If causal, it keeps those for the sequence's later tokens. If not, a chunk must be a whole sequence.
+    After the values come the inputs that `bias` and `has_sinks` call for. Distances count slots.
     """
 
     heads: int
@@ -91,6 +151,39 @@ class Attention:
     value_size: int
     scale: float
     causal: bool = True
+    window: int = 0  # A query sees so many keys, its own included. With 0 it sees all.
+    softcap: float = 0.0  # A score becomes `softcap * tanh(score / softcap)`.
+    # Added to each score: a head's slope times the key's slot less the query's, or the head's entry for that
+    # difference in a table that runs from `-reach` to `reach`, whose ends also serve all beyond them.
+    bias: Literal["none", "slopes", "table"] = "none"
+    reach: int = 0
+    has_sinks: bool = False  # Each head has one more score, with a value of zero.
+
+
+@dataclass(frozen=True)
+class Convolve:
+    """Each column's last few tokens, oldest first, times that column's row of taps."""
+
+    taps: StoredTensor
+
+
+@dataclass(frozen=True)
+class Recur:
+    """Each head keeps a matrix S, of keys by values. It takes queries, keys, values, decays and perhaps more.
+
+    For each token, S becomes `decay * S + outer(key, value)`, and the result is `query @ S`. A decay is one
+    factor for a head, or one for each column of its key. Under the `delta` rule, the value first becomes
+    `rate * (value - key @ (decay * S))`, with a rate for each head. Under the `bonus` rule, the result is
+    `query @ (S + outer(bonus * key, value))`, with the S of before the token.
+    """
+
+    heads: int
+    key_heads: int
+    key_size: int
+    value_size: int
+    rule: Literal["plain", "delta", "bonus"]
+    decays_by_column: bool
+    keys_take_turns: bool  # Head `h` has key `h % key_heads`. Otherwise neighbours share one.
 
 
 @dataclass(frozen=True)
@@ -102,10 +195,20 @@ class Select:
 
 @dataclass(frozen=True)
 class Route:
-    """The ids of the `used` highest scores, best first, followed by the softmax of those scores."""
+    """The ids of the `used` likeliest experts, best first, followed by their weights.
+
+    A second input is a bias, which counts only for choosing. With `groups`, only the experts of the best
+    `groups_used` are chosen, and a group is as good as the sum of its `group_best` likeliest.
+    """
 
     experts: int
     used: int
+    gating: Literal["softmax", "sigmoid"] = "softmax"
+    normalized: bool = True  # The weights of those chosen are scaled to add up to 1.
+    groups: int = 1
+    groups_used: int = 1
+    group_best: int = 2
+    has_bias: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +218,13 @@ class Mix:
     used: int
 
 
-Elementwise: TypeAlias = Add | Multiply | Scale | Silu | Gelu | Tanh
+Elementwise: TypeAlias = (
+    Add | Multiply | Scale | Silu | Gelu | Tanh | Sigmoid | Exp | Softplus | Clamp | Square
+)
 RowWise: TypeAlias = Center | RmsNorm
-Op: TypeAlias = Elementwise | RowWise | Embed | Parameter | MatMul | Rope | Attention | Select | Route | Mix
+Lookup: TypeAlias = Embed | Parameter | ByExpert
+Rearranging: TypeAlias = Arrange | Spread | Select
+Recurrent: TypeAlias = Convolve | Recur
+Op: TypeAlias = (
+    Elementwise | RowWise | Lookup | Rearranging | Recurrent | MatMul | Rope | Attention | Route | Mix
+)

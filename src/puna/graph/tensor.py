@@ -1,10 +1,18 @@
 """Graphs: tensors that know their shape and the operation that makes them."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from puna.formats.tensor import StoredTensor
 from puna.graph import ops
+
+HEAD_ROWS = 32  # Matrices with a multiple of so many rows can be stacked into one product.
 
 
 @dataclass(frozen=True)
@@ -26,8 +34,8 @@ class Tensor:
     rows: Rows
     width: int
 
-    def __add__(self, other: "Tensor") -> "Tensor":
-        return self._with(ops.Add(), other)
+    def __add__(self, other: "Tensor | float") -> "Tensor":
+        return self._with(ops.Add(), other if isinstance(other, Tensor) else constant([other] * self.width))
 
     def __mul__(self, other: "Tensor | float") -> "Tensor":
         if isinstance(other, Tensor):
@@ -37,45 +45,100 @@ class Tensor:
     def silu(self) -> "Tensor":
         return self._with(ops.Silu())
 
-    def gelu(self) -> "Tensor":
-        return self._with(ops.Gelu())
+    def gelu(self, approximate: bool = False) -> "Tensor":
+        return self._with(ops.Gelu(approximate))
 
     def tanh(self) -> "Tensor":
         return self._with(ops.Tanh())
 
-    def center(self) -> "Tensor":
-        return self._with(ops.Center())
+    def sigmoid(self) -> "Tensor":
+        return self._with(ops.Sigmoid())
 
-    def rms_norm(self, epsilon: float) -> "Tensor":
-        return self._with(ops.RmsNorm(epsilon))
+    def exp(self) -> "Tensor":
+        return self._with(ops.Exp())
+
+    def softplus(self) -> "Tensor":
+        return self._with(ops.Softplus())
+
+    def clamp(self, least: float = -math.inf, most: float = math.inf) -> "Tensor":
+        return self._with(ops.Clamp(least, most))
+
+    def square(self) -> "Tensor":
+        return self._with(ops.Square())
+
+    def center(self, size: int | None = None) -> "Tensor":
+        return self._with(ops.Center(self._run_of(size)))
+
+    def rms_norm(self, epsilon: float, size: int | None = None) -> "Tensor":
+        return self._with(ops.RmsNorm(epsilon, self._run_of(size)))
+
+    def split(self, *sizes: int, heads: int = 1) -> list["Tensor"]:
+        """Each head is cut into pieces of these sizes. A result has one piece of every head."""
+        require(heads * sum(sizes) == self.width and min(sizes) > 0, "pieces that make whole heads")
+        parts = [
+            ops.Part(start, size, sum(sizes))
+            for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
+        ]
+        return [Tensor(ops.Arrange(heads, (part,)), (self,), self.rows, heads * part.size) for part in parts]
+
+    def spread(self, times: int) -> "Tensor":
+        return Tensor(ops.Spread(times), (self,), self.rows, self.width * times)
 
     def rope(self, rope: ops.Rope) -> "Tensor":
-        _require(self.rows == Rows("tokens") and self.width % rope.head_size == 0, "whole heads of tokens")
-        _require(0 < 2 * len(rope.frequencies) <= rope.head_size, "pairs that fit in a head")
+        require(self.rows == Rows("tokens") and self.width % rope.head_size == 0, "whole heads of tokens")
+        require(0 < 2 * len(rope.frequencies) <= rope.head_size, "pairs that fit in a head")
         return self._with(rope)
 
     def matmul(self, weight: StoredTensor, routing: "Tensor | None" = None) -> "Tensor":
         *experts, width, columns = weight.shape
-        _require(columns == self.width, f"{columns} columns for {weight.name}")
+        require(columns == self.width, f"{columns} columns for {weight.name}")
         if routing is None:
-            _require(not experts and self.rows.routing is None, f"a routing for {weight.name}")
+            require(not experts and self.rows.routing is None, f"a routing for {weight.name}")
             return Tensor(ops.MatMul(weight), (self,), self.rows, width)
         rows = Rows(routing.rows.kind, routing)
-        _require(isinstance(routing.op, ops.Route) and experts == [routing.op.experts], "the routed experts")
-        _require(self.rows in (routing.rows, rows), "the routed rows")
+        require(isinstance(routing.op, ops.Route) and experts == [routing.op.experts], "the routed experts")
+        require(self.rows in (routing.rows, rows), "the routed rows")
         return Tensor(ops.MatMul(weight), (self, routing), rows, width)
 
+    def matmul_by_heads(self, weights: StoredTensor) -> "Tensor":
+        """Each head times its own of a stack of matrices."""
+        heads, rows, columns = weights.shape
+        require(
+            heads * columns == self.width and self.rows.routing is None, f"whole heads for {weights.name}"
+        )
+        if rows % HEAD_ROWS:
+            matrices = [replace(weights.part(head, head + 1), shape=(rows, columns)) for head in range(heads)]
+            return join(*map(Tensor.matmul, self.split(*[columns] * heads), matrices))
+        stacked = replace(weights, shape=(heads * rows, columns))
+        return Tensor(ops.MatMul(stacked, heads), (self,), self.rows, heads * rows)
+
+    def by_expert(self, table: StoredTensor) -> "Tensor":
+        """A tensor like this routed one, such as its biases."""
+        if (routing := self.rows.routing) is None or not isinstance(routing.op, ops.Route):
+            raise ValueError("the graph needs experts' rows here")
+        require(
+            table.shape in ((routing.op.experts,), (routing.op.experts, self.width)), "a row for each expert"
+        )
+        return Tensor(ops.ByExpert(table), (routing,), self.rows, self.width)
+
     def selected(self) -> "Tensor":
-        _require(self.rows == Rows("tokens"), "a row for each token")
+        require(self.rows == Rows("tokens"), "a row for each token")
         return Tensor(ops.Select("selected"), (self,), Rows("selected"), self.width)
 
     def outputs(self) -> "Tensor":
-        _require(self.rows == Rows("selected"), "the selected rows")
+        require(self.rows == Rows("selected"), "the selected rows")
         return Tensor(ops.Select("outputs"), (self,), Rows("outputs"), self.width)
 
-    def route(self, used: int) -> "Tensor":
-        _require(0 < used <= self.width and self.rows.routing is None, "enough experts")
-        return Tensor(ops.Route(self.width, used), (self,), self.rows, 2 * used)
+    def route(self, op: ops.Route, bias: "Tensor | None" = None) -> "Tensor":
+        group = op.experts // op.groups
+        require(op.experts == self.width == group * op.groups and self.rows.routing is None, "equal groups")
+        require(0 < op.used <= group * op.groups_used <= op.experts, "enough experts")
+        require(op.groups == 1 or 0 < op.group_best <= group, "groups of enough experts")
+        require(
+            bias is None or (bias.width, bias.rows.kind) == (self.width, "constant"), "a bias for each expert"
+        )
+        inputs = (self,) if bias is None else (self, bias)
+        return Tensor(replace(op, has_bias=bias is not None), inputs, self.rows, 2 * op.used)
 
     def mix(self) -> "Tensor":
         routing = self.rows.routing
@@ -83,12 +146,22 @@ class Tensor:
             raise ValueError("the graph needs experts' rows here")
         return Tensor(ops.Mix(self.rows.repeat), (self, routing), routing.rows, self.width)
 
+    def _run_of(self, size: int | None) -> int | None:
+        require(size is None or self.width % size == 0, "whole heads")
+        return None if size == self.width else size
+
     def _with(self, op: ops.Op, *others: "Tensor") -> "Tensor":
-        for other in others:
-            _require(
-                other.width == self.width and other.rows in (self.rows, Rows("constant")), "equal shapes"
+        inputs = (self, *others)
+        if any(
+            each.rows == Rows("selected") for each in inputs
+        ):  # The other tokens' rows are of no more use.
+            inputs = tuple(each.selected() if each.rows == Rows("tokens") else each for each in inputs)
+        for other in inputs[1:]:
+            require(
+                other.width == self.width and other.rows in (inputs[0].rows, Rows("constant")), "equal shapes"
             )
-        return Tensor(op, (self, *others), self.rows, self.width)
+        require(self.rows != Rows("constant"), "a tensor that is no constant")
+        return Tensor(op, inputs, inputs[0].rows, self.width)
 
 
 def embed(table: StoredTensor, by: Literal["tokens", "positions", "types"] = "tokens") -> Tensor:
@@ -96,19 +169,20 @@ def embed(table: StoredTensor, by: Literal["tokens", "positions", "types"] = "to
     return Tensor(ops.Embed(table, by), (), Rows("tokens"), width)
 
 
-def parameter(vector: StoredTensor) -> Tensor:
+def parameter(vector: StoredTensor, repeat: int = 1) -> Tensor:
     (width,) = vector.shape
-    return Tensor(ops.Parameter(vector), (), Rows("constant"), width)
+    return Tensor(ops.Parameter(vector, repeat), (), Rows("constant"), width * repeat)
 
 
-def attention(
-    query: Tensor, key: Tensor, value: Tensor, heads: int, kv_heads: int, scale: float, causal: bool = True
-) -> Tensor:
-    op = ops.Attention(heads, kv_heads, key.width // kv_heads, value.width // kv_heads, scale, causal)
-    widths = (heads * op.key_size, kv_heads * op.key_size, kv_heads * op.value_size)
-    _require(heads % kv_heads == 0 and (query.width, key.width, value.width) == widths, "whole heads")
-    _require(query.rows == key.rows == value.rows == Rows("tokens"), "a row for each token")
-    return Tensor(op, (query, key, value), query.rows, heads * op.value_size)
+def constant(values: ArrayLike) -> Tensor:
+    return parameter(StoredTensor.of("a constant", np.ravel(values)))
+
+
+def join(*tensors: Tensor, heads: int = 1) -> Tensor:
+    """Side by side within each head. The reverse of `split`."""
+    require(all(each.width % heads == 0 and each.rows == tensors[0].rows for each in tensors), "whole heads")
+    parts = tuple(ops.Part(0, each.width // heads, each.width // heads) for each in tensors)
+    return Tensor(ops.Arrange(heads, parts), tensors, tensors[0].rows, sum(each.width for each in tensors))
 
 
 def in_order(*results: Tensor) -> list[Tensor]:
@@ -124,7 +198,12 @@ def in_order(*results: Tensor) -> list[Tensor]:
     return list(ordered)
 
 
-def _require(holds: bool, what: str) -> None:
+def first_table(tensors: Iterable[Tensor]) -> Tensor:
+    """The embedding for which input vectors may stand in."""
+    return next(each for each in tensors if isinstance(each.op, ops.Embed) and each.op.by == "tokens")
+
+
+def require(holds: bool, what: str) -> None:
     """Kernels trust these shapes. A model reports a bad file before it gets here, so this finds bugs."""
     if not holds:
         raise ValueError(f"the graph needs {what} here")

@@ -83,6 +83,16 @@ def exp_in_range(x: Value) -> Value:
     return (series.view(i32) + (shifted.view(i32) << 23)).view(f32)
 
 
+def tanh(x: Value) -> Value:
+    return 1 - 2 / (1 + exp(x + x))
+
+
+def log_one_plus(x: Value) -> Value:
+    """For an `x` from 0 to 1, as twice the inverse hyperbolic tangent of `x / (x + 2)`."""
+    ratio = x / (x + 2)
+    return ratio * polynomial(maximum(ratio, 1e-9) * maximum(ratio, 1e-9), [2 / n for n in range(1, 16, 2)])
+
+
 def erfc(x: Value) -> Value:
     """For an `x` of 0 or more, within 1e-6 of the truth. Abramowitz and Stegun's formula 7.1.26."""
     t = 1 / fma(x, 0.3275911, 1)

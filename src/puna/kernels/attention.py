@@ -1,6 +1,6 @@
 """Attention over paged keys and values.
 
-A task's rows are its tokens' queries for all heads that share one KV head, so that each key is
+A task's rows are its tokens' queries for heads that share one KV head, so that each key is
 read once for all of them. The context is cut into spans at fixed slots. Each span gets a softmax
 of its own, and spans merge in order, so a row's result does not depend on the rows beside it.
 """
@@ -11,12 +11,12 @@ from functools import cache
 
 from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS
-from puna.jit.arithmetic import exp_in_range, fma, fold, lanes_below, maximum, minimum
+from puna.jit.arithmetic import exp_in_range, fma, fold, lanes_below, maximum, minimum, tanh
 from puna.jit.control import loop, tiles, vectors, when
 from puna.jit.pointers import Bytes, Floats, Ints, Longs, Pointer
 from puna.jit.trace import target
-from puna.jit.types import LANES, f32
-from puna.jit.values import Value, Variable, constant, where, zeros
+from puna.jit.types import LANES, f32, i32
+from puna.jit.values import Value, Variable, as_index, constant, table, where, zeros
 from puna.kernels.kv_cache import SEGMENT_TOKENS, CacheLayout, Segment
 from puna.kernels.tasks import Task, TaskKernel, prefetch_share, rounded_up, row_of, task_kernel
 
@@ -33,9 +33,9 @@ def _weight(score: Value) -> Value:
 class Rows:
     """A task's queries and running results, in scratch memory."""
 
-    def __init__(self, segment: Segment, scratch: Pointer) -> None:
-        self.segment, self.layout, self.op = segment, segment.layout, segment.layout.op
-        self.group = self.op.heads // self.op.kv_heads
+    def __init__(self, segment: Segment, op: ops.Attention, group: int, task: Task) -> None:
+        self.segment, self.layout, self.op, self.group = segment, segment.layout, op, group
+        self._extras, scratch = task.operands, task.scratch
         self.count = segment.tokens * self.group
         self.scores = scratch.view(f32)  # [row of the tile][slot of the span]
         self.peaks = self.scores + MOST_TILE_ROWS * SPAN
@@ -57,12 +57,22 @@ class Rows:
     def query(self, row: Value) -> Pointer:
         return self.result(row) + rounded_up(self.op.value_size, LANES)
 
+    def slot(self, row: Value) -> Value:
+        return self.segment.first_slot + row // self.group
+
+    def head(self, row: Value) -> Value:
+        return self.segment.share * self.group + row % self.group
+
+    def oldest(self, row: Value) -> Value:
+        """A row sees from this slot on, and before the slot `visible`."""
+        return maximum(self.slot(row) - (self.op.window - 1), 0) if self.op.window else as_index(0)
+
     def visible(self, row: Value) -> Value:
-        return self.segment.first_slot + row // self.group + 1 if self.op.causal else self.segment.chunk_end
+        return self.slot(row) + 1 if self.op.causal else self.segment.chunk_end
 
     def place_in(self, tensor: Pointer, row: Value, head_size: int) -> Pointer:
         token = row_of(tensor, self.segment.first_row + row // self.group, self.op.heads * head_size)
-        return token + (self.segment.head * self.group + row % self.group) * head_size
+        return token + self.head(row) * head_size
 
     def begin(self, queries: Pointer) -> None:
         for row in loop(self.count):
@@ -72,7 +82,8 @@ class Rows:
             self.layout.keys.rotate(self.query(row), self.op.key_size)
             for column in loop(0, self.op.value_size, LANES):
                 self.result(row)[column] = zeros()
-            self.state(row)[0], self.state(row)[1] = LOWEST_PEAK, 0
+            sinks = Pointer.at(self._extras[int(self.op.bias != "none")], f32) if self.op.has_sinks else None
+            self.state(row)[0], self.state(row)[1] = (sinks[self.head(row)], 1) if sinks else (LOWEST_PEAK, 0)
 
     def score(self, first: Value, size: int, span: Value, slots: Value) -> None:
         """Fill `scores` for `size` rows and the span's first `slots` slots."""
@@ -93,6 +104,13 @@ class Rows:
         """Turn the scores into weights, and work out how this span merges with the earlier ones."""
         for place in loop(size):
             scores, visible = self.scores + place * SPAN, maximum(self.visible(first + place) - span, 0)
+            if self.op.softcap or self.op.bias != "none":
+                for start in loop(0, slots, LANES):
+                    scores[start] = self._adjusted(scores.vector(start), first + place, span + start)
+            if self.op.window:
+                hidden = self.oldest(first + place) - span
+                for start in loop(0, minimum(hidden, slots), LANES):
+                    scores[start] = where(lanes_below(hidden - start), NO_SCORE, scores.vector(start))
             for start in loop(visible // LANES * LANES, (slots + (LANES - 1)) // LANES * LANES, LANES):
                 scores[start] = where(lanes_below(visible - start), scores.vector(start), NO_SCORE)
             highest = Variable(constant(LOWEST_PEAK, f32 * LANES))
@@ -112,6 +130,19 @@ class Rows:
             earlier, this = _weight(state[0] - overall), _weight(peak - overall)
             state[0], state[1] = overall, fma(self.totals[place], this, state[1] * earlier)
             self.factors[2 * place], self.factors[2 * place + 1] = earlier, this
+
+    def _adjusted(self, scores: Value, row: Value, first_slot: Value) -> Value:
+        op, distance = self.op, first_slot - self.slot(row)
+        if op.softcap:
+            scores = tanh(scores * (1 / op.softcap)) * op.softcap
+        if op.bias == "slopes":
+            slope = Pointer.at(self._extras[0], f32)[self.head(row)]
+            return fma((table(range(LANES), i32) + distance.to(i32)).to(f32), slope, scores)
+        if op.bias == "table":
+            middle = op.reach + LANES
+            entries = Pointer.at(self._extras[0], f32) + (self.head(row) * (2 * middle + 1) + middle)
+            return scores + entries.vector(minimum(maximum(distance, -middle), op.reach))
+        return scores
 
     def gather(self, first: Value, size: int, span: Value, slots: Value) -> None:
         """Merge the span's weighted values into the results of `size` rows."""
@@ -160,25 +191,34 @@ def _add_products(sums: list[list[Variable]], stored: list[Value], scalars: list
             total.set(fma(vector, spread, total))
 
 
+def heads_in_a_task(op: ops.Attention, threads: int) -> int:
+    """All that share a KV head, unless they would overflow the cache or leave threads idle in decoding."""
+    group = op.heads // op.kv_heads
+    most = min(MOST_TILE_ROWS, max(op.heads // threads, 2))
+    return max(count for count in range(1, most + 1) if group % count == 0)
+
+
 @cache
-def attend(layout: CacheLayout) -> TaskKernel:
-    group = layout.op.heads // layout.op.kv_heads
-    scratch_floats = MOST_TILE_ROWS * (SPAN + 4) + SEGMENT_TOKENS * group * Rows.state_floats(layout.op)
+def attend(layout: CacheLayout, op: ops.Attention, group: int) -> TaskKernel:
+    """Its operands are the slopes, or the table with each end repeated for a vector, and then the sinks."""
+    scratch_floats = MOST_TILE_ROWS * (SPAN + 4) + SEGMENT_TOKENS * group * Rows.state_floats(op)
 
     @task_kernel("attention", 4 * scratch_floats)
     def kernel(
         task: Task, out: Floats, queries: Floats, cache: Bytes, count: Longs, segments: Ints, pages: Ints
     ) -> None:
-        rows = Rows(Segment(layout, task, cache, count, segments, pages), task.scratch)
+        segment = Segment(layout, task, cache, count, segments, pages, op.heads // op.kv_heads // group)
+        rows, most = Rows(segment, op, group, task), target().float_tile.tokens
         rows.begin(queries)
-        most = target().float_tile.tokens
-        for span in loop(0, rows.visible(rows.count - 1), SPAN):
+        for span in loop(rows.oldest(as_index(0)) // SPAN * SPAN, rows.visible(rows.count - 1), SPAN):
             for first, size in tiles(rows.count, [most, min(group, most), 4]):
-                slots = minimum(rows.visible(first + (size - 1)) - span, SPAN)
+                # Pages before the window would only add zeros.
+                start = maximum(rows.oldest(first) // PAGE_TOKENS * PAGE_TOKENS, span) if op.window else span
+                slots = minimum(rows.visible(first + (size - 1)), span + SPAN) - start
                 with when(slots > 0):
-                    rows.score(first, size, span, slots)
-                    rows.soften(first, size, span, slots)
-                    rows.gather(first, size, span, slots)
+                    rows.score(first, size, start, slots)
+                    rows.soften(first, size, start, slots)
+                    rows.gather(first, size, start, slots)
         rows.finish(out)
 
     return kernel

@@ -1,39 +1,18 @@
-"""Choosing each token's experts, and gathering the tokens of each expert."""
+"""Gathering the tokens of each expert."""
 
 from dataclasses import dataclass
 from functools import cache
 
 from puna.graph import ops
-from puna.jit.arithmetic import exp, minimum
+from puna.jit.arithmetic import minimum
 from puna.jit.control import loop
 from puna.jit.pointers import Floats, Longs, Pointer
-from puna.jit.types import f32, i32, i64
-from puna.jit.values import Index, Variable, as_index, constant
-from puna.kernels.ranking import rank
+from puna.jit.types import i64
+from puna.jit.values import Index, Variable, as_index
 from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
 
 # Rows that are multiplied by one panel at a time. Their activations should stay in the second-level cache.
 RUN_ROWS = 132
-
-
-@cache
-def route(op: ops.Route) -> TaskKernel:
-    """A task for each token."""
-
-    @task_kernel("route", 8 * op.used)
-    def kernel(task: Task, out: Floats, scores: Floats) -> None:
-        scores, chosen = row_of(scores, task.index, op.experts), task.scratch.view(i32)
-        rank(scores, op.experts, chosen, chosen + op.used, op.used)
-        ids = row_of(out, task.index, 2 * op.used)
-        weights, total = ids + op.used, Variable(constant(0, f32))
-        for place in loop(op.used):
-            ids[place] = chosen[place].to(f32)
-            weights[place] = exp(scores[chosen[place]] - scores[chosen[0]])
-            total += weights[place]
-        for place in loop(op.used):
-            weights[place] = weights[place] / total
-
-    return kernel
 
 
 @dataclass(frozen=True)

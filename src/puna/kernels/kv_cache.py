@@ -70,8 +70,11 @@ class Segment:
         count: Pointer,
         segments: Pointer,
         pages: Pointer,
+        shares: int = 1,
     ) -> None:
-        self.layout, self.head = layout, task.index // count[0]
+        """So many tasks share each KV head."""
+        self.layout, self.share = layout, task.index // count[0]
+        self.head = self.share // shares
         record = segments + task.index % count[0] * SEGMENT_FIELDS
         self.first_row, self.tokens, self.first_slot, self.chunk_end, table = (
             as_index(record[n]) for n in range(SEGMENT_FIELDS)

@@ -31,6 +31,8 @@ class Product:
     row_bytes: int
     shared_by: int = 1  # Output rows to an input row: more than one where a token enters its experts.
     packed: bool = True  # Otherwise the weights are the file's own, and each panel is packed for its use.
+    heads: int = 1
+    head_bytes: int = 0  # Of an input row.
 
     @property
     def blocks(self) -> int:
@@ -74,6 +76,8 @@ def matmul(
         addresses = (task.scratch + addresses_at).view(i64)
         for n, product in enumerate(products):
             multiply, weights, inputs = (Pointer.at(task.operands[3 * n + field]) for field in range(3))
+            if product.heads > 1:
+                inputs += panel // (panel_count(width) // product.heads) * product.head_bytes
             for place in loop(count):
                 addresses[place] = inputs.address + row_number(place) // product.shared_by * product.row_bytes
             packed = product.panel(weights, width, expert, panel, task.scratch + spare_at)
@@ -83,7 +87,8 @@ def matmul(
         for place in loop(count):
             row = row_number(place)
             computed = [_from_column(start, result + place * PANEL_ROWS) for result in results]
-            value_at = RowScope(task.operands + 3 * len(products), row, width, computed).evaluate(formula)
+            scope = RowScope(task.operands + 3 * len(products), row, width, task.scratch, computed)
+            value_at = scope.evaluate(formula)
             for column in range(0, PANEL_ROWS, LANES):
                 row_of(out, row, width)[start + column] = value_at(start + column)
 

@@ -3,11 +3,13 @@
 from functools import cache
 
 from puna.formats.blocks import BlockFormat
+from puna.graph import ops
+from puna.jit.arithmetic import maximum
 from puna.jit.control import loop, vectors, when
 from puna.jit.pointers import Bytes, Floats, Ints, Pointer
 from puna.jit.types import LANES, f32, i8, i32, u8
 from puna.jit.values import as_index
-from puna.kernels.formula import Formula, RowScope
+from puna.kernels.formula import Formula, RowScope, scratch_floats
 from puna.kernels.panels import FileBlock, unit_of
 from puna.kernels.rounding import Rounding
 from puna.kernels.tasks import Task, TaskKernel, row_of, task_kernel
@@ -18,9 +20,9 @@ from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 def compute_rows(formula: Formula, width: int, rounding: Rounding | None) -> TaskKernel:
     """A formula's rows, as floats or rounded to bytes."""
 
-    @task_kernel("rows" if rounding is None else "round")
+    @task_kernel("rows" if rounding is None else "round", 4 * (scratch_floats(formula, width) + LANES))
     def kernel(task: Task, out: Bytes) -> None:
-        value_at = RowScope(task.operands, task.index, width).evaluate(formula)
+        value_at = RowScope(task.operands, task.index, width, task.scratch.view(f32)).evaluate(formula)
         if rounding is None:
             for column in loop(0, width, LANES):
                 row_of(out.view(f32), task.index, width)[column] = value_at(column)
@@ -31,12 +33,46 @@ def compute_rows(formula: Formula, width: int, rounding: Rounding | None) -> Tas
 
 
 @cache
-def embed_rows(format: BlockFormat, width: int) -> TaskKernel:
+def arrange(op: ops.Arrange, widths: tuple[int, ...]) -> TaskKernel:
+    """Its operands are each input and its part's start, so that one kernel cuts all pieces of a size."""
+    head_size = sum(part.size for part in op.parts)
+
+    @task_kernel("arrange")
+    def kernel(task: Task, out: Floats) -> None:
+        for head in loop(op.heads):
+            place = row_of(out, task.index, op.heads * head_size) + head * head_size
+            for number, (part, width) in enumerate(zip(op.parts, widths, strict=True)):
+                row = row_of(Pointer.at(task.operands[2 * number], f32), task.index, width)
+                source = row + (task.operands[2 * number + 1] + head * part.stride)
+                for column, count in vectors(part.size):
+                    place.store(column, source.vector(column, count), count)
+                place += part.size
+
+    return kernel
+
+
+@cache
+def spread(times: int, width: int) -> TaskKernel:
+    @task_kernel("spread")
+    def kernel(task: Task, out: Floats, tensor: Floats) -> None:
+        for index in loop(width):
+            number = row_of(tensor, task.index, width)[index].splat()
+            for column, count in vectors(times):
+                (row_of(out, task.index, width * times) + index * times).store(column, number, count)
+
+    return kernel
+
+
+@cache
+def embed_rows(format: BlockFormat, width: int, takes_vectors: bool) -> TaskKernel:
     """Each id's row of a table, read straight from the file. For a negative id, its own row of `given`."""
 
     @task_kernel("embed")
     def kernel(task: Task, out: Floats, table: Bytes, ids: Ints, given: Floats) -> None:
         row, id = row_of(out, task.index, width), as_index(ids[task.index])
+        if not takes_vectors:
+            read_row(row, table + maximum(id, 0) * format.row_bytes(width))
+            return
         with when(id < 0):
             for column in loop(0, width, LANES):
                 row[column] = row_of(given, task.index, width).vector(column)

@@ -17,6 +17,8 @@ class History:
     stored: int = 0
     table: PageTable = field(default_factory=PageTable)
     records: Records | None = None
+    tail: Records | None = None  # Likewise outside any page, what it has in layers that keep only a tail.
+    prompt_end: int = 0
     edited_from: int | None = None  # The first slot that an edit changed.
     placed: list[int] = field(
         default_factory=list
@@ -29,7 +31,7 @@ class History:
 
     @property
     def unedited(self) -> int:
-        return self.stored if self.edited_from is None else self.edited_from
+        return self.stored if self.edited_from is None else min(self.edited_from, self.stored)
 
     def positions(self, start: int, end: int) -> list[int]:
         lead = self.placed[-1] + 1 - len(self.placed) if self.placed else 0

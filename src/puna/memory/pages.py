@@ -48,8 +48,11 @@ class PagePool:
         """How many sequences hold each page, and how many pages are idle."""
         return self._holders.copy(), len(self._idle)
 
-    def open(self, tokens: Sequence[int], reusable: int) -> PageTable | None:
-        """Pages for all of `tokens`, starting with any that already hold some of the first `reusable`."""
+    def find(self, digest: bytes) -> int | None:
+        return self._by_digest.get(digest)
+
+    def known(self, tokens: Sequence[int], reusable: int) -> PageTable:
+        """The pages that already hold a start of the first `reusable` tokens."""
         table = PageTable()
         for _ in range(reusable // PAGE_TOKENS):
             digest = table.next_digest(tokens)
@@ -57,6 +60,10 @@ class PagePool:
                 break
             table.pages.append(self._by_digest[digest])
             table.digests.append(digest)
+        return table
+
+    def open(self, tokens: Sequence[int], table: PageTable) -> PageTable | None:
+        """Pages for all of `tokens`, starting with known ones."""
         shared = sum(page not in self._idle for page in table.pages)
         if pages_for(len(tokens)) - shared > self.available:
             return None
@@ -74,19 +81,29 @@ class PagePool:
         missing = pages_for(tokens) - len(table.pages)
         if missing > self.available:
             return False
-        for _ in range(missing):
-            page = heapq.heappop(self._empty) if self._empty else self._evict()
-            self._holders[page] = 1
-            table.pages.append(page)
+        table.pages += [self._take() for _ in range(missing)]
         return True
+
+    def take(self) -> int | None:
+        return self._take() if self.available else None
+
+    def name(self, page: int, digest: bytes) -> None:
+        """Make a page findable, unless another has the same contents."""
+        if digest not in self._by_digest:
+            self._by_digest[digest], self._digest_of[page] = page, digest
+
+    def forget(self, digest: bytes) -> None:
+        """Empty an idle page, which is then used before any other is evicted."""
+        if (page := self.find(digest)) is not None and page in self._idle:
+            del self._idle[page], self._by_digest[self._digest_of.pop(page)]
+            heapq.heappush(self._empty, page)
 
     def publish(self, table: PageTable, tokens: Sequence[int], stored: int) -> None:
         """Let others find the pages that the first `stored` tokens have filled."""
         while len(table.digests) < stored // PAGE_TOKENS:
             page, digest = table.pages[len(table.digests)], table.next_digest(tokens)
             table.digests.append(digest)
-            if digest not in self._by_digest:
-                self._by_digest[digest], self._digest_of[page] = page, digest
+            self.name(page, digest)
 
     def release(self, pages: Sequence[int]) -> None:
         # Last page first, so that a prefix is evicted from its end and the rest stays of use.
@@ -98,7 +115,9 @@ class PagePool:
                 else:
                     heapq.heappush(self._empty, page)
 
-    def _evict(self) -> int:
-        page = next(iter(self._idle))
-        del self._idle[page], self._by_digest[self._digest_of.pop(page)]
+    def _take(self) -> int:
+        if not self._empty:
+            self.forget(self._digest_of[next(iter(self._idle))])
+        page = heapq.heappop(self._empty)
+        self._holders[page] = 1
         return page

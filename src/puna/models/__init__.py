@@ -1,16 +1,17 @@
-"""Architectures. Each is a function that builds the graph from token ids to its results."""
+"""From a model's file to its graph."""
+
+import pkgutil
+from importlib import import_module
 
 from puna.errors import UnsupportedError
 from puna.formats.reader import GGUFFile
-from puna.models import bert, granite, llama
+from puna.models import architectures
 from puna.models.network import Network
 from puna.models.source import Source
 
+# By their names in GGUF, where a module's underscore is a hyphen.
 ARCHITECTURES = {
-    "llama": llama.build,
-    "granite": granite.build,
-    "granitemoe": granite.build,
-    "bert": bert.build,
+    each.name.replace("_", "-"): each.name for each in pkgutil.iter_modules(architectures.__path__)
 }
 
 __all__ = ["Network", "build_network"]
@@ -23,6 +24,7 @@ def build_network(file: GGUFFile) -> Network:
         raise UnsupportedError(
             f"architecture {source.architecture[:80]!r} is not supported; Puna runs {known}"
         )
-    network = Network(ARCHITECTURES[source.architecture](source), source)
+    build = import_module(f"{architectures.__name__}.{ARCHITECTURES[source.architecture]}").build
+    network = Network(build(source), source)
     source.check_all_used()
     return network

@@ -37,6 +37,7 @@ class Traits:
     positions: int  # A model that has learnt each one cannot go past them.
     trained_context: int
     causal: bool
+    window: int  # The longest that a layer has, or 0.
     pooling: Pooling | None  # None where the file does not say.
 
     def require_generation(self, name: str = "the model") -> None:
@@ -58,5 +59,6 @@ class Network:
             positions=positions,
             trained_context=min(source.count("context_length"), positions),
             causal=all(op.causal for op in operations if isinstance(op, ops.Attention)),
+            window=max((op.window for op in operations if isinstance(op, ops.Attention)), default=0),
             pooling=POOLINGS[pooling] if pooling >= 0 else "rank" if "ranks" in results else None,
         )

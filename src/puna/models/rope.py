@@ -10,12 +10,18 @@ from puna.graph.ops import Rope
 from puna.models.source import Source
 
 
-def read_rope(source: Source, head_size: int, *, halves: bool) -> Rope:
-    columns = source.count("rope.dimension_count", head_size, least=2, most=head_size)
+def read_rope(
+    source: Source, head_size: int, *, halves: bool, base: float = 10000.0, for_window: bool = False
+) -> Rope:
+    """`base` is the default. Layers with a window have keys of their own, and are never stretched."""
+    suffix = "_swa" if for_window else ""
+    columns = source.count(f"rope.dimension_count{suffix}", head_size, least=2, most=head_size)
     if columns % 2:
         raise ModelFileError(f"RoPE turns pairs of columns, but the file gives it {columns}")
-    base = source.positive("rope.freq_base", 10000.0)
+    base = source.positive(f"rope.freq_base{suffix}", base)
     frequencies = np.array([base ** (-column / columns) for column in range(0, columns, 2)])
+    if for_window:
+        return _rounded(head_size, frequencies, halves, 1.0)
     if source.has("rope_freqs.weight"):
         divisors = source.tensor("rope_freqs.weight", columns // 2).to_floats()
         if not (divisors > 1e-6).all():
@@ -33,7 +39,11 @@ def read_rope(source: Source, head_size: int, *, halves: bool) -> Rope:
         magnitude *= source.positive("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(stretch, 1)))
     elif kind != "none":
         raise UnsupportedError(f"RoPE scaling {kind!r} is not supported; Puna has none, linear and yarn")
-    # Rounding to floats hides any last-bit difference between platforms' powers.
+    return _rounded(head_size, frequencies, halves, magnitude)
+
+
+def _rounded(head_size: int, frequencies: NDArray[np.float64], halves: bool, magnitude: float) -> Rope:
+    """Rounding to floats hides any last-bit difference between platforms' powers."""
     rounded = np.minimum(frequencies, 1e6).astype(np.float32)
     return Rope(head_size, tuple(rounded.tolist()), halves, float(np.float32(min(magnitude, 1e30))))
 

@@ -37,6 +37,11 @@ class LoadOptions(RopeOptions):
         "f16", str, "The form of keys in the cache: f16, q8_0 or q4_0.", "--cache-type-k", "-ctk"
     )
     cache_type_v: str = option("f16", str, "The same for values.", "--cache-type-v", "-ctv")
+    swa_full: bool = option(False, bool, "Keep every token in layers that see only a window.", "--swa-full")
+    state_slots: int | None = option(
+        None, int, "Recurrent states to keep, half of them checkpoints. Default: 1 GB's worth, 8 to 128.",
+        "--state-slots", least=2, most=4096,
+    )  # fmt: skip
     use_mmap: bool = option(
         True,
         bool,

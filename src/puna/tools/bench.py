@@ -101,8 +101,9 @@ class Bench:
         weights, operations = self._step_cost(total / steps, len(contexts) if phase == "decode" else 0)
         # Each step of a sequence reads all of that sequence's cache.
         passes = total if phase == "decode" else max(steps, len(contexts))
-        token_bytes = memory_needs(self._network.results, self.settings.cache_types)[1]
-        read = steps * weights + passes * token_bytes * (depth + tokens / 2)
+        kept, length = memory_needs(self._network.results, self.settings.cache_types)[1], depth + tokens / 2
+        window = min(length, self._network.traits.window)
+        read = steps * weights + passes * (kept.token * length + kept.window_token * window + kept.state)
         return Timing(
             phase, depth, len(contexts), total / taken, read / taken, steps * operations / taken, profile
         )

@@ -7,30 +7,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.backends.cpu.machine import allocate
+from puna.backends.cpu.settings import Settings
 from puna.errors import InputError
 from puna.graph import ops
 from puna.graph.batch import Batch, Chunk, pages_for
-from puna.graph.tensor import Tensor
+from puna.graph.tensor import Tensor, first_table
 from puna.kernels.kv_cache import SEGMENT_FIELDS, SEGMENT_TOKENS
+from puna.kernels.recurrence import LEG_FIELDS
 from puna.kernels.tasks import row_stride
 
-KINDS = ("tokens", "selected", "outputs", "segments")
-LISTS = (*KINDS, "positions", "types", "pages")
+KINDS = ("tokens", "selected", "outputs", "segments", "chunks")
+LISTS = (*KINDS, "positions", "types", "pages", "window_pages", "legs")
 
 
 class Inputs:
     """`selected` lists rows among the tokens, and `outputs` rows among the selected."""
 
-    def __init__(self, max_tokens: int, max_outputs: int, page_count: int, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, settings: Settings, max_outputs: int, tensors: Sequence[Tensor]) -> None:
+        max_tokens, page_count = settings.max_tokens, settings.page_count
         self.max_tokens, self.max_outputs, self._page_count = max_tokens, max_outputs, page_count
+        self._has_windows = settings.window_page_count > 0
+        self._state_count = settings.state_count * any(isinstance(each.op, ops.Recurrent) for each in tensors)
         tables = [each.op for each in tensors if isinstance(each.op, ops.Embed)]
         self._limits = {"pages": page_count}  # The numbers in these lists are used as indices.
+        self._limits |= {"window_pages": settings.window_page_count} if self._has_windows else {}
         for each in sorted(tables, key=lambda each: -each.table.shape[0]):
             self._limits[each.by] = each.table.shape[0]
-        self._width = max(each.table.shape[1] for each in tables)
+        self._width = first_table(tensors).width
         self._counts = np.zeros(len(KINDS), np.int64)
         # Sequences share pages, so each may list them all. Only the part in use takes memory.
-        per_token = {"segments": SEGMENT_FIELDS, "pages": page_count}
+        per_token = {"segments": SEGMENT_FIELDS, "pages": page_count, "chunks": 2, "legs": LEG_FIELDS}
+        per_token["window_pages"] = page_count if self._has_windows else 1
         self.lists = {name: allocate(4 * max_tokens * per_token.get(name, 1)) for name in LISTS}
         self.vectors = (
             allocate(4 * max_tokens * row_stride(self._width)).view(np.float32).reshape(max_tokens, -1)
@@ -45,7 +52,9 @@ class Inputs:
     def fill(self, batch: Batch) -> None:
         """Kernels check nothing, so this checks everything."""
         lists: dict[str, list[int]] = {name: [] for name in LISTS}
-        tokens, selected, outputs, segments, positions, types, pages = lists.values()
+        tokens, selected, outputs, segments, chunks, positions, types, pages, window_pages, legs = (
+            lists.values()
+        )
         given = []
         for chunk in batch:
             row, count, own = len(tokens), len(chunk.tokens), chunk.selected
@@ -57,6 +66,10 @@ class Inputs:
             positions += chunk.positions
             types += chunk.types or [0] * count
             pages += chunk.pages[: pages_for(end)]
+            window_pages += chunk.window_pages[: pages_for(end)] if self._has_windows else ()
+            if self._state_count:
+                chunks += len(legs) // LEG_FIELDS, len(legs) // LEG_FIELDS + len(chunk.legs)
+                legs += self._legs(chunk, row)
             selected += range(row + own.start, row + own.stop)
             outputs += range(len(selected) - chunk.outputs, len(selected))
             if chunk.vectors is not None:
@@ -65,6 +78,8 @@ class Inputs:
             raise InputError(
                 f"a step takes 1 to {self.max_tokens} tokens and at most {self.max_outputs} outputs"
             )
+        if self._has_windows and len(window_pages) != len(pages):
+            raise InputError("a chunk lacks pages for its window")
         for name, limit in self._limits.items():
             if min(lists[name]) < 0 or max(lists[name]) >= limit:
                 raise InputError(f"{name} must be from 0 to {limit - 1}")
@@ -72,8 +87,20 @@ class Inputs:
             self.vectors[rows, : self._width], tokens[rows] = vectors, [-1] * len(vectors)
         for view, numbers in zip(self._views, lists.values(), strict=True):
             struct.pack_into(f"{len(numbers)}i", view, 0, *numbers)
-        counts = len(tokens), len(selected), len(outputs), len(segments) // SEGMENT_FIELDS
-        struct.pack_into("4q", self._counts_view, 0, *counts)
+        counts = len(tokens), len(selected), len(outputs), len(segments) // SEGMENT_FIELDS, len(batch)
+        struct.pack_into("5q", self._counts_view, 0, *counts)
+
+    def _legs(self, chunk: Chunk, row: int) -> list[int]:
+        """The slot after the last is never written, and so serves as the state before any token."""
+        fields, slots, end = list[int](), range(self._state_count), row + len(chunk.tokens)
+        for count, source, target in chunk.legs:
+            if count < 1 or target not in slots or not (source is None or source in slots):
+                raise InputError(f"a leg takes tokens, and slots from 0 to {self._state_count - 1}")
+            fields += row, row + count, self._state_count if source is None else source, target
+            row += count
+        if row != end:
+            raise InputError("a chunk's legs and tokens do not agree")
+        return fields
 
     def _check(self, chunk: Chunk, count: int, selected: range) -> None:
         if not (

@@ -5,34 +5,28 @@ arithmetic after a product joins that product's kernel, and a norm joins the rou
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from itertools import chain
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from puna.backends.cpu.inputs import Inputs
-from puna.backends.cpu.machine import allocate
-from puna.backends.cpu.records import LayerCache
-from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks, padded_row
+from puna.backends.cpu.keeping import Keeping
+from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks, padded_row, values_of
 from puna.backends.cpu.settings import Settings
 from puna.backends.cpu.weights import Weights
 from puna.graph import ops
-from puna.graph.tensor import Rows, Tensor
+from puna.graph.tensor import Rows, Tensor, first_table
 from puna.jit.compiler import address_of
-from puna.kernels.attention import attend
 from puna.kernels.byte_product import byte_product
 from puna.kernels.coding import Coding
-from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert, route
+from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert
 from puna.kernels.float_product import float_product
-from puna.kernels.formula import Apply, Formula, Operand
-from puna.kernels.kv_cache import store_kv
+from puna.kernels.formula import Apply, Formula, Operand, Pick
 from puna.kernels.matmul import Product, matmul
 from puna.kernels.panels import panel_count
 from puna.kernels.rope import column_frequencies, compute_turns, rotate, turns_width
 from puna.kernels.rounding import Rounding
-from puna.kernels.rows import compute_rows, embed_rows
+from puna.kernels.routing import route
+from puna.kernels.rows import arrange, compute_rows, embed_rows, spread
 from puna.kernels.tasks import row_stride
 from puna.kernels.unpack import FLOAT_FORMATS
 
@@ -40,9 +34,9 @@ from puna.kernels.unpack import FLOAT_FORMATS
 class Lowering:
     def __init__(self, tensors: list[Tensor], weights: Weights, inputs: Inputs, settings: Settings) -> None:
         self.schedule = Schedule()
-        self.memory: list[NDArray[Any]] = []  # What the calls point to, which must live as long as they do.
-        self.caches: list[LayerCache] = []
+        self.keeping = Keeping(self.schedule, inputs, settings)
         self._weights, self._inputs, self._settings = weights, inputs, settings
+        self._first_table = first_table(tensors)
         self._buffers: dict[Hashable, Buffer] = {}
         readers = defaultdict(list)
         for tensor in tensors:
@@ -67,18 +61,35 @@ class Lowering:
         add, each_row = self.schedule.add, self._each(tensor.rows)
         match tensor.op:
             case ops.Embed(table, by):
-                kernel = embed_rows(table.format, tensor.width)
+                kernel = embed_rows(table.format, tensor.width, takes_vectors=tensor is self._first_table)
                 return add(kernel, each_row, out, table.data, self._inputs.lists[by], self._inputs.vectors)
             case ops.Rope() as rope:
                 turns = self._once(rope, lambda: self._turns(rope))
                 return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)
             case ops.Route() as op:
-                return add(route(op), each_row, out, self.floats(tensor.inputs[0]))
+                bias = (padded_row(values_of(each)) for each in tensor.inputs[1:])
+                return add(route(op), each_row, out, *self._varying(tensor), *bias)
+            case ops.Arrange(heads, parts):
+                shape = ops.Arrange(heads, tuple(part._replace(start=0) for part in parts))
+                operands = zip(self._varying(tensor), (part.start for part in parts), strict=True)
+                return add(
+                    arrange(shape, tuple(x.width for x in tensor.inputs)),
+                    each_row,
+                    out,
+                    *chain[Argument](*operands),
+                )
+            case ops.Spread(times):
+                return add(spread(times, tensor.inputs[0].width), each_row, out, *self._varying(tensor))
             case ops.Attention() as op:
-                return self._attention(op, out, tensor.inputs)
+                return self.keeping.attention(tensor, op, out, self._varying(tensor))
+            case ops.Convolve() | ops.Recur() as recurrent:
+                return self.keeping.recurrence(tensor, recurrent, out, self._varying(tensor))
         if self._follows_product(tensor):
             return self._products(tensor, out)
         return self._rows(tensor, out, None)
+
+    def _varying(self, tensor: Tensor) -> list[Buffer]:
+        return [self.floats(each) for each in tensor.inputs if each.rows.kind != "constant"]
 
     def _follows_product(self, tensor: Tensor) -> bool:
         if tensor in self._buffers:
@@ -97,8 +108,14 @@ class Lowering:
         if tensor in self._buffers or (products is None and self._follows_product(tensor)):
             return operand(self.floats(tensor))
         match tensor.op:
-            case ops.Parameter(vector):
-                return operand(self._constant(vector.to_floats()), constant=True)
+            case ops.Parameter():
+                return operand(padded_row(values_of(tensor)), constant=True)
+            case ops.ByExpert(table):
+                arguments = (
+                    operand(padded_row(table.to_floats().ravel())),
+                    operand(self.floats(tensor.inputs[0])),
+                )
+                return Apply(Pick(tensor.rows.repeat, is_scalar=len(table.shape) == 1), arguments)
             case ops.MatMul() if products is not None:
                 products.append(tensor)
                 return Operand("product", len(products) - 1)
@@ -132,15 +149,20 @@ class Lowering:
     def _product(self, tensor: Tensor) -> tuple[Product, list[Argument]]:
         assert isinstance(tensor.op, ops.MatMul)
         x, weight, format = tensor.inputs[0], tensor.op.weight, tensor.op.weight.format
+        heads, columns = tensor.op.heads, weight.shape[-1]
         if format.name in FLOAT_FORMATS:
             code, rows, row_bytes = float_product(format), self.floats(x), 4 * row_stride(x.width)
+            head_bytes = 4 * columns
         else:
             coding = Coding.of(format, self._settings.isa)
             code, row_bytes = byte_product(coding), coding.rounding.row_bytes(x.width)
             size = self._most(x.rows) * row_bytes
+            head_bytes = columns // coding.rounding.columns * coding.rounding.size
             rows = self._once((x, coding.rounding), lambda: self._rows(x, Buffer(size), coding.rounding))
         shared_by = tensor.rows.repeat // x.rows.repeat
-        product = Product(format, x.width, row_bytes, shared_by, weight in self._weights.packed)
+        product = Product(
+            format, columns, row_bytes, shared_by, weight in self._weights.packed, heads, head_bytes
+        )
         return product, [address_of(code, self._settings.isa), self._weights.address(weight), rows]
 
     def _group(self, routing: Tensor) -> tuple[Grouping, Buffer]:
@@ -154,27 +176,9 @@ class Lowering:
 
     def _turns(self, rope: ops.Rope) -> Buffer:
         rows, width = Rows("tokens"), turns_width(rope)
-        arguments = self._constant(column_frequencies(rope)), self._inputs.lists["positions"]
+        arguments = padded_row(column_frequencies(rope)), self._inputs.lists["positions"]
         kernel = compute_turns(width, rope.magnitude)
         return self.schedule.add(kernel, self._each(rows), self._float_buffer(rows, width), *arguments)
-
-    def _attention(self, op: ops.Attention, out: Buffer, inputs: Sequence[Tensor]) -> Buffer:
-        queries, keys, values = map(self.floats, inputs)
-        layout, count = self._settings.cache_types.layout(op), self._inputs.count("segments")
-        # Full attention keeps nothing for later steps, so its layers take turns in the same pages.
-        if op.causal or not any(each.layout == layout for each in self.caches[-1:]):
-            rope = inputs[1].op if isinstance(inputs[1].op, ops.Rope) else None
-            self.caches.append(LayerCache(layout, allocate(layout.size(self._settings.page_count)), rope))
-        pages = self.caches[-1].pages
-        cache = Buffer(pages.size, lasting=True, address=pages.ctypes.data)
-        tasks = Tasks(count, op.kv_heads, most=self._inputs.max_tokens)
-        segments = count, self._inputs.lists["segments"], self._inputs.lists["pages"]
-        self.schedule.add(store_kv(layout), tasks, cache, keys, values, *segments)
-        return self.schedule.add(attend(layout), tasks, out, queries, cache, *segments)
-
-    def _constant(self, values: Sequence[float] | NDArray[np.float32]) -> NDArray[np.float32]:
-        self.memory.append(row := padded_row(values))
-        return row
 
     def _each(self, rows: Rows) -> Tasks:
         return Tasks(self._inputs.count(rows.kind), rows.repeat, most=self._most(Rows(rows.kind)))

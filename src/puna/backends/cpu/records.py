@@ -1,4 +1,4 @@
-"""Reading and writing the KV cache between steps."""
+"""Reading and writing the KV cache and recurrent states between steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from puna.backends.cpu.machine import allocate, available_memory
 from puna.backends.cpu.pool import BoundCall, Pool, Program
 from puna.backends.cpu.schedule import padded_row
-from puna.backends.cpu.settings import Settings
 from puna.errors import InputError, OutOfMemoryError
 from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS, Records
+from puna.jit.isa import InstructionSet
 from puna.kernels.kv_cache import CacheLayout
 from puna.kernels.kv_records import copy_records, head_record_bytes, move_keys
 from puna.kernels.rope import column_frequencies
@@ -31,8 +31,10 @@ class LayerCache:
 class CacheRecords:
     """Implements `graph.batch.CacheAccess`. Its kernels are compiled when they are first needed."""
 
-    def __init__(self, layers: Sequence[LayerCache], settings: Settings, pool: Pool) -> None:
-        self._settings, self._pool = settings, pool
+    def __init__(
+        self, layers: Sequence[LayerCache], page_count: int, isa: InstructionSet, pool: Pool
+    ) -> None:
+        self._page_count, self._isa, self._pool = page_count, isa, pool
         sizes = [each.layout.op.kv_heads * head_record_bytes(each.layout) for each in layers]
         self.record_bytes = sum(sizes)
         self._layers = list(zip(accumulate(sizes, initial=0), layers, strict=False))
@@ -67,8 +69,8 @@ class CacheRecords:
         self._layers.clear()
 
     def _copy(self, records: Records, places: Sequence[int], into_pages: bool) -> None:
-        if not all(0 <= place < self._settings.page_count * PAGE_TOKENS for place in places):
-            raise InputError(f"pages must be from 0 to {self._settings.page_count - 1}")
+        if not all(0 <= place < self._page_count * PAGE_TOKENS for place in places):
+            raise InputError(f"pages must be from 0 to {self._page_count - 1}")
         for start, lot in self._lots(records, places):
             self._run([
                 BoundCall(
@@ -88,4 +90,23 @@ class CacheRecords:
 
     def _run(self, calls: list[BoundCall]) -> None:
         if calls:
-            self._pool.run(Program([calls], self._settings.isa))
+            self._pool.run(Program([calls], self._isa))
+
+
+class StateRecords:
+    """Implements `graph.batch.StateAccess`. Each layer has a row for each slot."""
+
+    def __init__(self, layers: list[Records], count: int) -> None:
+        self._layers, self.count = layers, count
+        self.record_bytes = sum(each.shape[1] for each in layers)
+
+    def read(self, slot: int) -> Records:
+        return np.concatenate([each[slot] for each in self._layers])[None]
+
+    def write(self, slot: int, record: Records) -> None:
+        ends = accumulate(each.shape[1] for each in self._layers)
+        for layer, part in zip(self._layers, np.split(record[0], list(ends)), strict=False):
+            layer[slot] = part
+
+    def close(self) -> None:
+        self._layers.clear()

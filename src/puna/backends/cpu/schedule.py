@@ -12,6 +12,9 @@ from puna.backends.cpu.machine import allocate
 from puna.backends.cpu.pool import BoundCall
 from puna.backends.cpu.worker import MOST_TASKS
 from puna.errors import UnsupportedError
+from puna.graph import ops
+from puna.graph.tensor import Tensor
+from puna.jit.types import LANES
 from puna.kernels.tasks import TaskKernel, rounded_up, row_stride
 
 
@@ -31,9 +34,14 @@ Argument = int | Buffer | NDArray[Any]
 
 def padded_row(values: Sequence[float] | NDArray[np.float32]) -> NDArray[np.float32]:
     """Kernels read whole vectors."""
-    row = np.zeros(row_stride(len(values)), np.float32)
+    row = np.zeros(row_stride(len(values)) + 2 * LANES, np.float32)
     row[: len(values)] = values
     return row
+
+
+def values_of(constant: Tensor) -> NDArray[np.float32]:
+    assert isinstance(constant.op, ops.Parameter)
+    return np.tile(constant.op.vector.to_floats(), constant.op.repeat).copy()  # Not a view of the file.
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class Schedule:
     def __init__(self) -> None:
         self._stages: dict[int, list[tuple[TaskKernel, Tasks, Sequence[Argument]]]] = defaultdict(list)
         self._buffers: list[Buffer] = []
+        self.arrays: list[NDArray[Any]] = []  # What the calls point to, which must live as long as they do.
 
     def add(self, kernel: TaskKernel, tasks: Tasks, out: Buffer, *arguments: Argument) -> Buffer:
         """Put a call in the first stage at which its inputs are ready."""
@@ -59,6 +68,7 @@ class Schedule:
             each.last_read = max(each.last_read, stage)
         out.written = out.last_read = stage
         self._buffers.append(out)
+        self.arrays += [each for each in arguments if isinstance(each, np.ndarray)]
         self._stages[stage].append((kernel, tasks, (out, *arguments)))
         if sum(-(-each.most // each.grain) * each.repeat for _, each, _ in self._stages[stage]) > MOST_TASKS:
             raise UnsupportedError(f"the model's {kernel.name} is too large for batches of this size")
@@ -77,7 +87,7 @@ class Schedule:
             else:
                 buffer.address, total = total, total + rounded_up(buffer.size, 128)
             latest.append(buffer)
-        memory = allocate(total)
+        memory = allocate(total + 128)  # A vector may reach past the last row.
         start = memory.ctypes.data
         for buffer in passing:
             buffer.address += start

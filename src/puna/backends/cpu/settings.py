@@ -19,7 +19,8 @@ class CacheTypes:
         for name, size in [(self.keys, op.key_size), (self.values, op.value_size)]:
             if name != "f16" and size % 32:
                 raise InputError(f"a {name} cache needs heads whose size is a multiple of 32, not {size}")
-        return CacheLayout(op, CACHE_TYPES[self.keys], CACHE_TYPES[self.values])
+        shape = ops.Attention(op.kv_heads, op.kv_heads, op.key_size, op.value_size, 1.0)  # All that matters.
+        return CacheLayout(shape, CACHE_TYPES[self.keys], CACHE_TYPES[self.values])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,8 @@ class Settings:
     threads: int
     max_tokens: int
     page_count: int
+    window_page_count: int = 0  # With none, layers that have a window keep all their tokens like the others.
+    state_count: int = 1
     cache_types: CacheTypes = CacheTypes()
     weight_budget: float = math.inf  # Bytes for packed matrices. The others run from the file.
     locks_weights: bool = False

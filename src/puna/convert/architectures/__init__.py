@@ -1,31 +1,22 @@
 """One short class for each architecture, found by the name that a config gives it."""
 
+import pkgutil
+from importlib import import_module
+
 from puna.convert.architectures.base import Architecture
-from puna.convert.architectures.bert import Bert, Roberta
-from puna.convert.architectures.granite import Granite, GraniteMoe
-from puna.convert.architectures.llama import Llama, Mistral, Mixtral
 from puna.convert.checkpoint import Checkpoint
 from puna.errors import UnsupportedError
 
-ARCHITECTURES: dict[str, type[Architecture]] = {
-    "LlamaForCausalLM": Llama,
-    "LLaMAForCausalLM": Llama,
-    "MistralForCausalLM": Mistral,
-    "MixtralForCausalLM": Mixtral,
-    "GraniteForCausalLM": Granite,
-    "GraniteMoeForCausalLM": GraniteMoe,
-    "GraniteMoeSharedForCausalLM": GraniteMoe,
-    **{
-        family + head: encoder
-        for family, encoder in [("Bert", Bert), ("Roberta", Roberta), ("XLMRoberta", Roberta)]
-        for head in ("Model", "ForMaskedLM", "ForSequenceClassification")
-    },
-}
+
+def architectures() -> dict[str, type[Architecture]]:
+    modules = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
+    classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    return {name: each for each in classes for name in vars(each).get("checkpoints", ())}
 
 
 def find_architecture(checkpoint: Checkpoint) -> Architecture:
-    name = next(iter(checkpoint.config.texts("architectures")), "")
-    if name not in ARCHITECTURES:
-        known = ", ".join(sorted({each.__name__ for each in ARCHITECTURES.values()}))
-        raise UnsupportedError(f"Puna cannot convert the architecture {name!r}; it converts {known}")
-    return ARCHITECTURES[name](checkpoint)
+    name, known = next(iter(checkpoint.config.texts("architectures")), ""), architectures()
+    if name not in known:
+        listed = ", ".join(sorted({each.__name__ for each in known.values()}))
+        raise UnsupportedError(f"Puna cannot convert the architecture {name!r}; it converts {listed}")
+    return known[name](checkpoint)

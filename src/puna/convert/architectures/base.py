@@ -1,10 +1,11 @@
 """What a conversion needs of any architecture."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from puna.convert.checkpoint import Checkpoint
+from puna.convert.settings import Settings
 from puna.convert.weights import Weight
 from puna.errors import UnsupportedError
 
@@ -13,13 +14,17 @@ Tensors = Iterator[tuple[str, Weight]]  # By their names in GGUF.
 
 class Architecture(ABC):
     name: ClassVar[str]  # In GGUF.
+    checkpoints: ClassVar[frozenset[str]]  # Its names in config.json. They are not inherited.
+    aliases: ClassVar[Mapping[str, str]] = {}  # Its own names in a config for the usual keys.
+    defaults: ClassVar[Mapping[str, Any]] = {}  # What transformers assumes when a config is silent.
+    brings_code: ClassVar[bool] = False  # Its publisher's checkpoints do, and this class follows that code.
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        self.config = config = checkpoint.config
+        self.config = config = self._text_settings(checkpoint.config)
         if "quantization_config" in config:
             raise UnsupportedError("the checkpoint is already quantized; convert the unquantized one")
-        if any(key.startswith("AutoModel") for key in config.section("auto_map")):
+        if not self.brings_code and any(key.startswith("AutoModel") for key in config.section("auto_map")):
             raise UnsupportedError("the checkpoint brings model code of its own, which Puna cannot convert")
         self.vocabulary_size = config.size("vocab_size")
         self.layers = config.size("num_hidden_layers")
@@ -49,3 +54,18 @@ class Architecture(ABC):
         yield f"{name}.weight", self.checkpoint.take(f"{source}.weight", rows, columns)
         if bias:
             yield f"{name}.bias", self.checkpoint.take(f"{source}.bias", rows)
+
+    def _text_settings(self, config: Settings) -> Settings:
+        """A model that also sees or hears has those for text in a section."""
+        text = config.section("text_config")
+        values = {
+            **self.defaults,
+            **dict.fromkeys(config.nulls),
+            **config,
+            **dict.fromkeys(text.nulls),
+            **text,
+        }
+        return Settings(
+            values | {usual: values[own] for own, usual in self.aliases.items() if own in values},
+            config.origin,
+        )

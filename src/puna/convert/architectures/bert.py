@@ -9,6 +9,7 @@ from puna.errors import ModelFileError
 
 
 class Bert(Architecture):
+    checkpoints = frozenset({"BertModel", "BertForMaskedLM", "BertForSequenceClassification"})
     name = "bert"
     body: ClassVar[str] = "bert."  # Before the encoder's tensors, in a checkpoint that also has a head.
     classifier: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"
@@ -78,6 +79,16 @@ class Bert(Architecture):
 
 
 class Roberta(Bert):
+    checkpoints = frozenset(
+        {
+            "RobertaModel",
+            "RobertaForMaskedLM",
+            "RobertaForSequenceClassification",
+            "XLMRobertaModel",
+            "XLMRobertaForMaskedLM",
+            "XLMRobertaForSequenceClassification",
+        }
+    )
     body = "roberta."
     classifier = "classifier.dense", "classifier.out_proj"
 

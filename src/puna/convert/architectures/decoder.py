@@ -4,9 +4,21 @@ from typing import Any, ClassVar
 
 from puna.convert.architectures.base import Architecture, Tensors
 from puna.convert.checkpoint import Checkpoint
-from puna.convert.rope import read_rope
+from puna.convert.rope import Rope, read_rope
 from puna.convert.weights import Weight, with_adjacent_pairs
 from puna.errors import ModelFileError
+
+_ROOTS = ("model", "model.language_model", "language_model.model")
+# The parts for images and sound, and for guessing further tokens.
+_OTHER_PARTS = (
+    "vision_tower.",
+    "visual.",
+    "multi_modal_projector.",
+    "audio_tower.",
+    "embed_vision.",
+    "embed_audio.",
+    "mtp.",
+)
 
 
 class Decoder(Architecture):
@@ -14,11 +26,14 @@ class Decoder(Architecture):
     # What transformers assumes when a config is silent.
     default_rope_base: ClassVar[float] = 10_000.0
     default_norm_epsilon: ClassVar[float] = 1e-6
+    activations: ClassVar[tuple[str, ...]] = ("silu", "swish")
+    norm_offset: ClassVar[float] = 0.0  # Its norms add this to their weights. In GGUF it is added already.
+    has_head_norms: ClassVar[bool] = False
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
         config = self.config
-        config.allow_only("hidden_act", "silu", "swish")
+        config.allow_only("hidden_act", *self.activations)
         config.allow_only("rope_interleaved", False)
         self.kv_heads = config.size("num_key_value_heads", self.heads)
         self.head_size = config.size("head_dim", self.width // self.heads)
@@ -27,7 +42,11 @@ class Decoder(Architecture):
                 f"config.json's {self.heads} heads of size {self.head_size} over {self.kv_heads} KV heads "
                 "are impossible: the size must be even, and the groups equal"
             )
-        self.rope = read_rope(config, self.head_size, self.context, self.default_rope_base)
+        self.rope = self.read_rope()
+        self.has_qkv_bias = self.has_output_bias = config.flag("attention_bias", False)
+
+    def read_rope(self) -> Rope:
+        return read_rope(self.config, self.head_size, self.context, self.default_rope_base)
 
     def metadata(self) -> dict[str, Any]:
         return super().metadata() | {
@@ -40,39 +59,52 @@ class Decoder(Architecture):
             **self.rope.metadata,
         }
 
+    @property
+    def root(self) -> str:
+        return next((each for each in _ROOTS if f"{each}.embed_tokens.weight" in self.checkpoint), _ROOTS[0])
+
     def tensors(self) -> Tensors:
-        take = self.checkpoint.take
+        take, root = self.checkpoint.take, self.root
+        self.checkpoint.pass_over(*_OTHER_PARTS, *(f"model.{each}" for each in _OTHER_PARTS))
         if self.rope.divisors is not None:
             yield "rope_freqs.weight", Weight.of(self.rope.divisors)
-        embedding = take("model.embed_tokens.weight", self.vocabulary_size, self.width)
+        embedding = take(f"{root}.embed_tokens.weight", self.vocabulary_size, self.width)
         yield "token_embd.weight", embedding
-        for layer in range(self.layers):
-            yield from (
-                (f"blk.{layer}.{name}", weight) for name, weight in self.layer(f"model.layers.{layer}")
-            )
-        yield "output_norm.weight", take("model.norm.weight", self.width)
+        for index in range(self.layers):
+            for name, weight in self.layer(f"{root}.layers.{index}", index):
+                yield f"blk.{index}.{name}", weight
+        yield from self.norm("output_norm", f"{root}.norm")
+        head = "language_model.lm_head.weight" if root.startswith("language_model") else "lm_head.weight"
         tied = self.config.flag("tie_word_embeddings", False)
-        if not tied or "lm_head.weight" in self.checkpoint:
-            output = take("lm_head.weight", *embedding.shape)
+        if not tied or head in self.checkpoint:
+            output = take(head, *embedding.shape)
             if not (tied and output.equals(embedding)):
                 yield "output.weight", output
 
-    def layer(self, prefix: str) -> Tensors:
-        yield "attn_norm.weight", self.checkpoint.take(f"{prefix}.input_layernorm.weight", self.width)
+    def norm(self, name: str, source: str, size: int | None = None) -> Tensors:
+        weight = self.checkpoint.take(f"{source}.weight", size or self.width)
+        yield (
+            f"{name}.weight",
+            weight.mapped(lambda values: values + self.norm_offset) if self.norm_offset else weight,
+        )
+
+    def layer(self, prefix: str, index: int) -> Tensors:
+        yield from self.norm("attn_norm", f"{prefix}.input_layernorm")
         yield from self.attention(f"{prefix}.self_attn")
-        yield "ffn_norm.weight", self.checkpoint.take(f"{prefix}.post_attention_layernorm.weight", self.width)
+        yield from self.norm("ffn_norm", f"{prefix}.post_attention_layernorm")
         yield from self.feed_forward(prefix)
 
     def attention(self, prefix: str) -> Tensors:
-        bias = self.config.flag("attention_bias", False)
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        queries, keys, bias = self.heads * self.head_size, self.kv_heads * self.head_size, self.has_qkv_bias
         for name, weight in [
             *self.linear("attn_q", f"{prefix}.q_proj", queries, self.width, bias),
             *self.linear("attn_k", f"{prefix}.k_proj", keys, self.width, bias),
         ]:
             yield name, with_adjacent_pairs(weight, self.head_size) if self.adjacent_rope_pairs else weight
         yield from self.linear("attn_v", f"{prefix}.v_proj", keys, self.width, bias)
-        yield from self.linear("attn_output", f"{prefix}.o_proj", self.width, queries, bias)
+        yield from self.linear("attn_output", f"{prefix}.o_proj", self.width, queries, self.has_output_bias)
+        for part in "qk" if self.has_head_norms else ():
+            yield from self.norm(f"attn_{part}_norm", f"{prefix}.{part}_norm", self.head_size)
 
     def feed_forward(self, prefix: str) -> Tensors:
         bias = self.config.flag("mlp_bias", False)

@@ -9,6 +9,7 @@ from puna.convert.weights import row_halves
 
 
 class Granite(Llama):
+    checkpoints = frozenset({"GraniteForCausalLM"})
     name = "granite"
 
     def metadata(self) -> dict[str, Any]:
@@ -21,6 +22,7 @@ class Granite(Llama):
 
 
 class GraniteMoe(ExpertDecoder, Granite):
+    checkpoints = frozenset({"GraniteMoeForCausalLM", "GraniteMoeSharedForCausalLM"})
     name = "granitemoe"
 
     @property

@@ -10,11 +10,13 @@ logger = logging.getLogger(__name__)
 
 
 class Llama(Decoder):
+    checkpoints = frozenset({"LlamaForCausalLM", "LLaMAForCausalLM"})
     name = "llama"
     adjacent_rope_pairs = True
 
 
 class Mistral(Llama):
+    checkpoints = frozenset({"MistralForCausalLM"})
     default_window: int | None = 4096
 
     def metadata(self) -> dict[str, Any]:
@@ -28,6 +30,7 @@ class Mistral(Llama):
 
 
 class Mixtral(ExpertDecoder, Mistral):
+    checkpoints = frozenset({"MixtralForCausalLM"})
     default_window = None
     default_rope_base = 1_000_000.0
     default_norm_epsilon = 1e-5

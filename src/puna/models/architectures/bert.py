@@ -6,30 +6,21 @@ from puna.graph.tensor import Tensor, embed
 from puna.models.blocks import Blocks
 from puna.models.network import Results
 from puna.models.source import Source
+from puna.models.stack import Stack
 
 logger = logging.getLogger(__name__)
 
 
 def build(source: Source) -> Results:
-    blocks = Blocks(source, causal=False)
-    x, width = blocks.embedding(), blocks.width
+    stack = Stack(source, causal=False)
+    x = stack.embedding()
     if source.has("token_types.weight"):
-        x = x + embed(source.tensor("token_types.weight", source.rows("token_types.weight"), width), "types")
-    positions = source.tensor("position_embd.weight", source.rows("position_embd.weight"), width)
-    x = blocks.layer_norm("token_embd_norm", x + embed(positions, "positions"))
-    for index in range(blocks.layers):
-        layer = f"blk.{index}"
-        heads = blocks.attend(layer, x, None, blocks.key_size**-0.5)
-        if index == blocks.layers - 1:
-            x, heads = x.selected(), heads.selected()
-        x = blocks.layer_norm(
-            f"{layer}.attn_output_norm", x + blocks.linear(f"{layer}.attn_output", heads, width)
-        )
-        hidden = blocks.linear(f"{layer}.ffn_up", x, source.count("feed_forward_length")).gelu()
-        x = blocks.layer_norm(
-            f"{layer}.layer_output_norm", x + blocks.linear(f"{layer}.ffn_down", hidden, width)
-        )
-    ranks = _classifier(blocks, x)
+        x += embed(source.tensor("token_types.weight", source.rows("token_types.weight"), x.width), "types")
+    x = stack.layer_norm("token_embd_norm", x + stack.learnt_positions())
+    for layer in stack.layers():
+        x = layer.layer_norm("attn_output_norm", x + layer.self_attention(x, None))
+        x = layer.layer_norm("layer_output_norm", x + layer.plain(x, Tensor.gelu))
+    ranks = _classifier(stack, x)
     return Results(states=x) if ranks is x else Results(states=x, ranks=ranks)
 
 

@@ -1,0 +1,5 @@
+"""Granite with experts."""
+
+from puna.models.architectures.granite import build
+
+__all__ = ["build"]
