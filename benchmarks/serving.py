@@ -35,10 +35,14 @@ def stream(server, seed, length=REPLY_TOKENS + 1):
 
 
 def decode_rate(server, clients, seed):
-    """From the first token that any client gets to the last."""
+    """The tokens that come after every client has its first, so that no prompt is timed."""
     with ThreadPoolExecutor(clients) as pool:
         moments = list(pool.map(lambda client: stream(server, [seed, client]), range(clients)))
-    return clients * REPLY_TOKENS / (max(each[-1] for each in moments) - min(each[0] for each in moments))
+    start, end = max(each[0] for each in moments), max(each[-1] for each in moments)
+    # A stream that began a step earlier has this step's token too, a moment before or after `start`.
+    step = (end - start) / REPLY_TOKENS
+    early = sum(moment < start + step / 2 for each in moments for moment in each)
+    return (clients * (REPLY_TOKENS + 1) - early) / (end - start)
 
 
 def turn(server, messages):
