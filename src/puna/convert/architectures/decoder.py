@@ -1,5 +1,6 @@
 """The transformer that most checkpoints are. An architecture overrides only the parts where it differs."""
 
+import logging
 from typing import Any, ClassVar
 
 from puna.convert.architectures.base import Architecture, Tensors
@@ -7,6 +8,8 @@ from puna.convert.checkpoint import Checkpoint
 from puna.convert.rope import Rope, read_rope
 from puna.convert.weights import Weight, with_adjacent_pairs
 from puna.errors import ModelFileError
+
+logger = logging.getLogger(__name__)
 
 _ROOTS = ("model", "model.language_model", "language_model.model")
 # The parts for images and sound, and for guessing further tokens.
@@ -59,23 +62,35 @@ class Decoder(Architecture):
             **self.rope.metadata,
         }
 
+    def cut_to_window(self, default: int | None) -> dict[str, Any]:
+        """For an architecture that has no sliding window in GGUF. Within the window, it changes nothing."""
+        default = None if "sliding_window" in self.config.nulls else default
+        window = self.config.size("sliding_window", default or self.context)
+        if window >= self.context:
+            return {}
+        logger.warning(
+            "GGUF's %s has no sliding window, so the context is cut to its %d tokens", self.name, window
+        )
+        return {"context_length": window}
+
     @property
     def root(self) -> str:
         return next((each for each in _ROOTS if f"{each}.embed_tokens.weight" in self.checkpoint), _ROOTS[0])
 
     def tensors(self) -> Tensors:
-        take, root = self.checkpoint.take, self.root
+        take, is_bare = self.checkpoint.take, "embed_tokens.weight" in self.checkpoint
+        root = "" if is_bare else f"{self.root}."
         self.checkpoint.pass_over(*_OTHER_PARTS, *(f"model.{each}" for each in _OTHER_PARTS))
         if self.rope.divisors is not None:
             yield "rope_freqs.weight", Weight.of(self.rope.divisors)
-        embedding = take(f"{root}.embed_tokens.weight", self.vocabulary_size, self.width)
+        embedding = take(f"{root}embed_tokens.weight", self.vocabulary_size, self.width)
         yield "token_embd.weight", embedding
         for index in range(self.layers):
-            for name, weight in self.layer(f"{root}.layers.{index}", index):
+            for name, weight in self.layer(f"{root}layers.{index}", index):
                 yield f"blk.{index}.{name}", weight
-        yield from self.norm("output_norm", f"{root}.norm")
+        yield from self.norm("output_norm", f"{root}norm")
         head = "language_model.lm_head.weight" if root.startswith("language_model") else "lm_head.weight"
-        tied = self.config.flag("tie_word_embeddings", False)
+        tied = is_bare or self.config.flag("tie_word_embeddings", False)
         if not tied or head in self.checkpoint:
             output = take(head, *embedding.shape)
             if not (tied and output.equals(embedding)):
