@@ -57,3 +57,18 @@ def dense_or_routed(layer: Layer, x: Tensor) -> Tensor:
     routed = Experts(layer, layer.hidden).apply(x)
     shared = layer.source.count("expert_shared_feed_forward_length", 0, least=0)
     return routed + layer.gated(x, hidden=shared, suffix="_shexp") if shared else routed
+
+
+def qwen_experts(layer: Layer, x: Tensor, *, normalized: bool = True) -> Tensor:
+    """The first files of this family state only the width of all used experts together."""
+    experts = Experts(layer)
+    if not layer.source.has_key("expert_feed_forward_length"):
+        experts.hidden = max(layer.hidden // experts.used, 1)
+    return experts.apply(x, experts.route(x, normalized=normalized))
+
+
+def gated_shared_expert(layer: Layer, x: Tensor) -> Tensor:
+    """An expert that all tokens pass, and of which each takes as much as a gate of its own says."""
+    hidden = layer.source.count("expert_shared_feed_forward_length", 0, least=0)
+    share = layer.linear("ffn_gate_inp_shexp", x, 1).sigmoid()
+    return layer.gated(x, hidden=hidden, suffix="_shexp") * share.spread(x.width)
