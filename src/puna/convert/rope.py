@@ -19,13 +19,25 @@ class Rope:
     divisors: NDArray[np.float64] | None = None
 
 
-def read_rope(config: Settings, head_size: int, context: int, default_base: float) -> Rope:
+def read_rope(
+    config: Settings, head_size: int, context: int, default_base: float, default_share: float | None = None
+) -> Rope:
+    """Only an architecture with a `default_share` may turn less than a whole head."""
     # transformers 5 gathers under one new name what earlier versions spread over two places.
     rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
     if any(isinstance(value, dict) for value in rope.values()):
         raise UnsupportedError(f"{rope.origin} differs between layers, which Puna cannot convert")
-    for settings in (config, rope):
-        settings.allow_only("partial_rotary_factor", 1)
+    if default_share is None:
+        for settings in (config, rope):
+            settings.allow_only("partial_rotary_factor", 1)
+    else:
+        share = rope.positive(
+            "partial_rotary_factor", config.positive("partial_rotary_factor", default_share)
+        )
+        if share > 1 or (head_size := int(head_size * share)) % 2 or not head_size:
+            raise ModelFileError(
+                f"a partial_rotary_factor of {share} does not give pairs of a head's columns"
+            )
     base = rope.positive("rope_theta", config.positive("rope_theta", default_base))
     trained = config.size(
         "original_max_position_embeddings", rope.size("original_max_position_embeddings", context)

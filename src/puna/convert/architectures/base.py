@@ -13,7 +13,7 @@ Tensors = Iterator[tuple[str, Weight]]  # By their names in GGUF.
 
 
 class Architecture(ABC):
-    name: ClassVar[str]  # In GGUF.
+    name: str  # In GGUF.
     checkpoints: ClassVar[frozenset[str]]  # Its names in config.json. They are not inherited.
     aliases: ClassVar[Mapping[str, str]] = {}  # Its own names in a config for the usual keys.
     defaults: ClassVar[Mapping[str, Any]] = {}  # What transformers assumes when a config is silent.
