@@ -23,6 +23,8 @@ from tests.kernels.harness import compiled, given
         [Chunk([0], [0], -1, [0], 0)],
         [Chunk([0], [0, 1], 0, [0], 0)],
         [Chunk([0], [0], 0, [0], 2)],
+        [Chunk([0], [0], 0, [0], 1, picked=[1])],
+        [Chunk([0], [0], 0, [0], 1, picked=[-1])],
         [Chunk([0], [0], 0, [0], 0, states=range(2))],
         [Chunk([0, 0], [0, 1], 0, [0], 1, states=range(1))],
         [Chunk([0], [0], 0, [0], 0, types=[0, 0])],

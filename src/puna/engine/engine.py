@@ -132,6 +132,10 @@ class Engine:
 
     def _deliver_chunk(self, request: Request, chunk: Chunk, rows: Logits) -> int:
         """How many of the chunk's tokens stand. A wrong guess falls, with all that follow it."""
+        if chunk.picked:  # Its rows are of use only together, and its keys never again.
+            if not request.done:
+                self._deliver(request, rows)
+            return 0
         known, standing = min(request.pending, len(chunk.tokens)), len(chunk.tokens) - chunk.outputs
         for logits in rows:
             if request.done or request.tokens[request.wanted] != chunk.tokens[standing]:

@@ -85,6 +85,10 @@ class Generation(Request):
         token = recipe.sampler.sample(logits, self.tokens, drawn, constraint.mask() if constraint else None)
         self._note_odds(logits, token, recipe.options.logprobs)
         stops = any(each([*self.tokens, token], logits.copy()) for each in recipe.options.stopping_criteria)
+        self._append(token, stops)
+
+    def _append(self, token: int, stops: bool = False) -> None:
+        recipe = self.recipe
         with self._writing:
             if self.done:
                 return
@@ -93,7 +97,7 @@ class Generation(Request):
             self.first_token_at = self.first_token_at or self.last_token_at
             if token in recipe.end_tokens or self._write(token) or self._completes_constraint(token) or stops:
                 self.finish_reason, self.done = "stop", True
-            elif drawn + 1 == recipe.most_tokens:
+            elif len(self.tokens) - self.prompt_length == recipe.most_tokens:
                 self.finish_reason, self.done = "length", True
 
     def _note_odds(self, logits: Logits, token: int, alternatives: int | None) -> None:

@@ -27,6 +27,7 @@ class Chunk(NamedTuple):
     outputs: int  # How many of the last tokens have their logits wanted.
     states: range = range(0)  # The tokens whose final hidden states are wanted. If any, the outputs too.
     types: Sequence[int] = ()  # For each token, which text of a pair it is in. If not given, the first.
+    picked: Sequence[int] = ()  # If the outputs are not the last tokens, which they are, in ascending order.
     vectors: NDArray[np.float32] | None = None  # They stand in for the embeddings of the last tokens.
     window_pages: Sequence[
         int
@@ -34,9 +35,9 @@ class Chunk(NamedTuple):
     legs: Sequence[Leg] = ()
 
     @property
-    def selected(self) -> range:
+    def selected(self) -> Sequence[int]:
         """The tokens that have to pass the last layer."""
-        return self.states or range(len(self.tokens) - self.outputs, len(self.tokens))
+        return self.picked or self.states or range(len(self.tokens) - self.outputs, len(self.tokens))
 
 
 Batch: TypeAlias = Sequence[Chunk]

@@ -3,7 +3,7 @@
 import math
 import secrets
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, product
 
 from puna.errors import InputError
@@ -19,6 +19,8 @@ from puna.sampling.mirostat import Mirostat
 from puna.sampling.processors import Mask, process
 from puna.sampling.workspace import Workspace, shared_runner
 from puna.tokenizers import Tokenizer
+
+Read = Callable[[Workspace], tuple[int, float]]  # The token that was drawn, and a figure about it.
 
 
 class Sampler:
@@ -54,6 +56,11 @@ class Sampler:
 
         `logits` is a contiguous row of the vocabulary's length, and is left as it is.
         """
+        return self._sample(logits, tokens, output, allowed, _drawn)[0]
+
+    def _sample(
+        self, logits: Logits, tokens: Sequence[int], output: int, allowed: Mask | None, read: Read
+    ) -> tuple[int, float]:
         copy = self._copy
         if allowed is not None:
             mask = array("b", allowed.tobytes())
@@ -69,11 +76,11 @@ class Sampler:
         # Where they leave no allowed token, a constraint overrules the bans, and then the processors.
         attempts = product([processed, logits], [self._bans, b""])
         for row, bans in islice(attempts, 1 if allowed is None else None):
-            token, logprob = self._runner.run(copy + bans + rest, row, output, _drawn)
+            token, logprob = self._runner.run(copy + bans + rest, row, output, read)
             if token != NO_TOKEN:
                 if self._mirostat:
                     self._mirostat.observe(output, logprob)
-                return token
+                return token, logprob
         check_finite(logits)
         cause = "logits_processors or logit_bias" if allowed is None else "the constraint"
         raise InputError(f"{cause} left no token to draw")

@@ -70,7 +70,7 @@ class Inputs:
             if self._state_count:
                 chunks += len(legs) // LEG_FIELDS, len(legs) // LEG_FIELDS + len(chunk.legs)
                 legs += self._legs(chunk, row)
-            selected += range(row + own.start, row + own.stop)
+            selected += [row + each for each in own]
             outputs += range(len(selected) - chunk.outputs, len(selected))
             if chunk.vectors is not None:
                 given.append((slice(row + count - len(chunk.vectors), row + count), chunk.vectors))
@@ -102,13 +102,14 @@ class Inputs:
             raise InputError("a chunk's legs and tokens do not agree")
         return fields
 
-    def _check(self, chunk: Chunk, count: int, selected: range) -> None:
+    def _check(self, chunk: Chunk, count: int, selected: Sequence[int]) -> None:
         if not (
             0 < count == len(chunk.positions)
             and len(chunk.types) in (0, count)
-            and 0 <= selected.start <= selected.stop <= count
+            and len(selected) <= count
+            and (not selected or 0 <= min(selected) <= max(selected) < count)
             and 0 <= chunk.outputs <= len(selected)
-            and (chunk.outputs == 0 or selected.stop == count)
+            and (chunk.outputs == 0 or chunk.picked or selected[-1] == count - 1)
             and (chunk.vectors is None or len(chunk.vectors) <= count)
         ):
             raise InputError("a chunk's tokens, positions and outputs do not agree")

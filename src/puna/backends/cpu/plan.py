@@ -35,7 +35,7 @@ class Plan:
 
     def __init__(self, results: Mapping[str, Tensor], settings: Settings, report: Reporter = silent) -> None:
         self.max_tokens, self.page_count = settings.max_tokens, settings.page_count
-        self.max_outputs = min(self.max_tokens, MOST_OUTPUTS)
+        self.max_outputs = min(self.max_tokens, settings.max_outputs or MOST_OUTPUTS)
         self.settings, self._first = settings, next(iter(results))
         tensors = in_order(*results.values())
         check_types(tensors)

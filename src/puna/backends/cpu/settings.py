@@ -28,6 +28,7 @@ class Settings:
     isa: InstructionSet
     threads: int
     max_tokens: int
+    max_outputs: int | None = None  # Rows of logits in a step, if not the usual number.
     page_count: int
     window_page_count: int = 0  # With none, layers that have a window keep all their tokens like the others.
     state_count: int = 1

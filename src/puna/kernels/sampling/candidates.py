@@ -22,7 +22,10 @@ class State(Structure):
 
     _fields_ = (
         *[(name, c_int64) for name in (*ARRAYS, "vocabulary", "source", "output", "count", "dense")],
-        *[(name, c_double) for name in ("highest", "total", "log_total", "floor", "mass", "logit")],
+        *[
+            (name, c_double)
+            for name in ("highest", "total", "log_total", "floor", "mass", "logit", "confidence")
+        ],
         *[(name, c_int64) for name in ("scores", "least", "token")],
     )
 
@@ -52,6 +55,7 @@ class Candidates:
         self.scores, self.floor = field("scores"), field("floor", f64)  # These four are read by `cut`.
         self.least, self.mass = field("least"), field("mass", f64)
         self.token, self.logit = field("token"), field("logit", f64)  # Set by `draw`.
+        self.confidence = field("confidence", f64)
 
     def want(
         self, *, floor: Operand = math.inf, least: Index = 1, mass: Operand = 0, by: Pointer | None = None
