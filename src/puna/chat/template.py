@@ -19,6 +19,11 @@ DEFAULT_KEY = "tokenizer.chat_template"
 
 # The names that templates know special tokens by, and the keys that hold those which `Tokenizer` does not.
 _TOKEN_KEYS = {"unk_token": "tokenizer.ggml.unknown_token_id", "pad_token": "tokenizer.ggml.padding_token_id"}
+# Many RWKV files have only this name, which llama.cpp's converter wrote in place of a template.
+_NAMED = {
+    "rwkv-world": "{% for each in messages %}{{ each.role | capitalize }}: {{ each.content | trim }}\n\n"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
+}
 
 
 class ChatTemplate:
@@ -88,7 +93,7 @@ def with_reply_tags(message: Message, tags: Sequence[str] = REPLY_TAGS) -> Messa
 def load_template(metadata: Metadata, tokenizer: Tokenizer, key: str = DEFAULT_KEY) -> ChatTemplate | None:
     """None if the file has no template. This never fails: a broken template raises when it is used."""
     source: Any = metadata.get(key, "")
-    if isinstance(source, str) and not source:
+    if isinstance(source, str) and not (source := _NAMED.get(source, source)):
         return None
     return ChatTemplate(source, tokenizer, named_tokens(metadata, tokenizer))
 
