@@ -40,10 +40,11 @@ def fitted(network: Network, options: LoadOptions) -> tuple[Settings, int, int]:
     token_bytes = kept.token + (0 if window_pages else kept.window_token)
     tail_bytes = states * kept.state + window_pages * PAGE_TOKENS * kept.window_token
     context, cache_size, budget = _fit(traits.trained_context, weight_bytes, token_bytes, tail_bytes, options)
+    whole = context + MOST_OUTPUTS * traits.generates  # Replies in progress must not crowd out a long text.
     settings = Settings(
         isa=host.selected(),
         threads=options.threads or machine.default_threads(),
-        max_tokens=options.batch_size if traits.causal else max(options.batch_size, context),
+        max_tokens=options.batch_size if traits.causal else max(options.batch_size, whole),
         page_count=pages_for(cache_size),
         window_page_count=window_pages,
         state_count=states,

@@ -77,6 +77,7 @@ def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, 
 def read_draft(path: Path, target: GGUFFile, options: LoadOptions) -> tuple[GGUFFile, Network]:
     file = read(path, replace(options, overrides={}))
     (network := build_network(file)).traits.require_generation("the draft model")
+    network.traits.require_one_stack("use as a draft model")
     own, others = (each.metadata.texts("tokenizer.ggml.tokens", []) for each in (file, target))
     # Models of one family differ in a few control tokens' names and in padding, which only costs guesses.
     differences = abs(len(own) - len(others)) + sum(a != b for a, b in zip(own, others, strict=False))

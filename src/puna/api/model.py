@@ -70,6 +70,7 @@ class Model:
         self._prompts = Prompts(file.metadata, network.traits.vocabulary_size if network else None)
         if network and draft_paths:
             network.traits.require_generation()
+            network.traits.require_one_stack("draft model")
         draft = loading.read_draft(draft_paths[0], file, settings) if draft_paths else None
         self._runtime = loading.start(file, network, settings, self._stats, report) if network else None
         self._draft = None
@@ -192,7 +193,7 @@ class Model:
 
     def sequence(self) -> Sequence:
         """An empty sequence. Pass it to `generate` and the others, and it keeps the prompt and the reply."""
-        self._generating()
+        self._generating().traits.require_one_stack("sequences to keep, edit or save")
         self._sequences.add(sequence := Sequence(self))
         return sequence
 
@@ -219,7 +220,7 @@ class Model:
         return runtime
 
     def _encode(self, prompt: Prompt) -> list[int]:
-        runtime = self._generating()
+        (runtime := self._generating()).traits.require_one_stack("logits for a prompt's tokens")
         return runtime.within_context(self._prompts.prepare(prompt, GenerationOptions(), 0).tokens, room=0)
 
 

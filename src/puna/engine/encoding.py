@@ -33,6 +33,10 @@ class Encoding(Request):
     def reusable(self) -> int:
         return 0 if self._whole else min(self.wanted, self._span.start)
 
+    @property
+    def is_whole(self) -> bool:
+        return self._whole
+
     def begin(self, cache: Cache) -> None:
         cache.follow(self.history, self.tokens, self.reusable)
 

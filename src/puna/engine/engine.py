@@ -123,7 +123,7 @@ class Engine:
                 self.scheduler.record(
                     request, chunk, self._deliver_chunk(request, chunk, rows[row : row + chunk.outputs])
                 )
-                row, state = row + chunk.outputs, state + len(chunk.selected)
+                row, state = row + chunk.outputs, state + (0 if chunk.encoded else len(chunk.selected))
             self.scheduler.retire()
             stats.plans_reused += stats.steps > 0
             stats.steps += 1

@@ -35,13 +35,14 @@ class Recipe:
     constraint: Constraint | None = None
     drafters: Sequence[Drafter] = ()
     window: Window | None = None
+    encoded: int = 0  # How many of the prompt's tokens an encoder reads.
 
 
 class Generation(Request):
     def __init__(self, prompt: list[int], recipe: Recipe, history: History | None = None) -> None:
         reads_prompt = recipe.options.prompt_logprobs is not None
         super().__init__(prompt, 0 if reads_prompt else len(prompt) - 1, history, recipe.window)
-        self.recipe, self._text = recipe, recipe.text
+        self.recipe, self._text, self.encoded = recipe, recipe.text, recipe.encoded
         self.pieces: deque[str] = deque()  # Text that the reader has not taken yet.
         self.odds: dict[int, Odds] = {}  # By the token's index.
         self.finish_reason: FinishReason = "cancelled"  # Until it ends in some other way.

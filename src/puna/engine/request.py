@@ -19,6 +19,7 @@ class Request:
         self.history, self._window = history or History(), window
         self._stop = sys.maxsize  # The slot before which the window must slide.
         self._given = len(tokens)  # So many of the tokens have entered the history. A window may drop some.
+        self.encoded = 0  # So many of the first tokens go to an encoder, and the rest to its decoder.
         self.cached = 0  # How many of the prompt's tokens were stored already.
         self.repeats = 0  # Right guesses that must pass again, since a recurrent state cannot be cut back.
         self.drafted_tokens = self.accepted_tokens = 0
@@ -35,7 +36,12 @@ class Request:
     @property
     def reusable(self) -> int:
         """How many of the first slots may be served from the prefix index."""
-        return min(self.wanted, self._stop)
+        return 0 if self.encoded else min(self.wanted, self._stop)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its next chunk is under full attention, and so cannot be cut."""
+        return self.history.stored < self.encoded
 
     def receive(self, logits: Logits) -> None:
         """Take the logits that follow token `wanted`. They are valid only during the call."""
@@ -74,7 +80,11 @@ class Request:
 
     def next_chunk(self, most_tokens: int, most_outputs: int, guesses: list[int]) -> Chunk:
         history, known = self.history, len(self.history.tokens)
+        if history.stored < self.encoded:
+            prompt = history.tokens[: self.encoded] if self.encoded <= most_tokens else []
+            return Chunk(prompt, range(len(prompt)), 0, history.table.pages, 0)
         start, wanted = history.stored, self.wanted - (self._given - known)
         end = min(known + len(guesses), start + most_tokens, wanted + most_outputs, self._stop)
         tokens = history.tokens[start:end] + guesses[: max(end - known, 0)]
-        return Chunk(tokens, history.positions(start, end), start, history.table.pages, max(end - wanted, 0))
+        positions, outputs = history.positions(start, end), max(end - wanted, 0)
+        return Chunk(tokens, positions, start, history.table.pages, outputs, encoded=self.encoded)

@@ -43,7 +43,7 @@ class Scheduler:
             if request.pending <= 1 + request.repeats:
                 add(request)
         if prompts and any(each.watched and each is not prompts[0] for each in running):
-            tokens = min(tokens, self.pace.tokens)
+            tokens = min(tokens, max(self.pace.tokens, prompts[0].pending if prompts[0].is_whole else 0))
         for request, leaving in in_turn(prompts, tokens):
             add(request, leaving)
         return step

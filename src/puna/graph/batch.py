@@ -33,6 +33,7 @@ class Chunk(NamedTuple):
         int
     ] = ()  # Like `pages`, for layers that hold only a window. Older ones are not read.
     legs: Sequence[Leg] = ()
+    encoded: int = 0  # If these are a decoder's tokens, how many slots before them its encoder has filled.
 
     @property
     def selected(self) -> Sequence[int]:

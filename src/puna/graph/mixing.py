@@ -4,7 +4,7 @@ from typing import Literal
 
 from puna.formats.tensor import StoredTensor
 from puna.graph import ops
-from puna.graph.tensor import Rows, Tensor, require
+from puna.graph.tensor import Rows, Tensor, in_order, require
 
 
 def attention(
@@ -21,23 +21,33 @@ def attention(
     slopes: Tensor | None = None,
     bias_table: Tensor | None = None,
     sinks: Tensor | None = None,
+    sees: Literal["all", "prompt", "reply"] = "all",
 ) -> Tensor:
-    """Attentions that are given the very same keys and values share one cache."""
+    """Attentions that are given the very same keys and values share one cache.
+
+    One that sees the prompt has keys and values from an encoder, which shares no tensor with the decoder.
+    """
     reach = bias_table.width // heads // 2 if bias_table else 0
     op = ops.Attention(
         heads, kv_heads, key.width // kv_heads, value.width // kv_heads, scale, causal,
         window, softcap, "slopes" if slopes else "table" if bias_table else "none", reach, sinks is not None,
+        sees,
     )  # fmt: skip
     widths = (heads * op.key_size, kv_heads * op.key_size, kv_heads * op.value_size)
     require(heads % kv_heads == 0 and (query.width, key.width, value.width) == widths, "whole heads")
     require(query.rows == key.rows == value.rows == Rows("tokens"), "a row for each token")
     require(not (slopes and bias_table) and (causal or not window), "one bias, and a window that is causal")
+    require(sees == "all" or (causal == (sees == "reply") and not window), "a decoder that is causal")
     extras = {slopes: heads, bias_table: heads * (2 * reach + 1), sinks: heads}
     given = [each for each in extras if each is not None]
     require(
         all((each.width, each.rows.kind) == (extras[each], "constant") for each in given), "constants by head"
     )
     return Tensor(op, (query, key, value, *given), query.rows, heads * op.value_size)
+
+
+def cross_attentions(*results: Tensor) -> list[Tensor]:
+    return [each for each in in_order(*results) if getattr(each.op, "sees", None) == "prompt"]
 
 
 def convolve(x: Tensor, taps: StoredTensor) -> Tensor:

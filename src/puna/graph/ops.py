@@ -158,6 +158,8 @@ class Attention:
     bias: Literal["none", "slopes", "table"] = "none"
     reach: int = 0
     has_sinks: bool = False  # Each head has one more score, with a value of zero.
+    # A decoder's attention sees either the slots of its encoded prompt, or only those after them.
+    sees: Literal["all", "prompt", "reply"] = "all"
 
 
 @dataclass(frozen=True)

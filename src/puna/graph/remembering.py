@@ -28,7 +28,8 @@ class Memory:
             for slot, (_, key, value) in own.items():
                 self._cache[places[slot]] = key.reshape(op.kv_heads, -1), value.reshape(op.kv_heads, -1)
             for slot, (query, _, _) in own.items():
-                visible = np.arange(slot + 1 if op.causal else end)[-op.window :]
+                first = chunk.encoded if op.sees == "reply" else 0
+                visible = np.arange(first, slot + 1 if op.causal else chunk.encoded or end)[-op.window :]
                 keys, values = zip(*(self._cache[places[each]] for each in visible), strict=True)
                 scores = np.einsum(
                     "hgd,shd->hgs", query.reshape(op.kv_heads, -1, op.key_size), np.array(keys)

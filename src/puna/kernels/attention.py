@@ -36,7 +36,7 @@ class Rows:
     def __init__(self, segment: Segment, op: ops.Attention, group: int, task: Task) -> None:
         self.segment, self.layout, self.op, self.group = segment, segment.layout, op, group
         self._extras, scratch = task.operands, task.scratch
-        self.count = segment.tokens * self.group
+        self.count, self.starts_late = segment.tokens * self.group, op.window > 0 or op.sees == "reply"
         self.scores = scratch.view(f32)  # [row of the tile][slot of the span]
         self.peaks = self.scores + MOST_TILE_ROWS * SPAN
         self.totals = self.peaks + MOST_TILE_ROWS
@@ -65,10 +65,12 @@ class Rows:
 
     def oldest(self, row: Value) -> Value:
         """A row sees from this slot on, and before the slot `visible`."""
+        if self.op.sees == "reply":
+            return self.segment.text_end
         return maximum(self.slot(row) - (self.op.window - 1), 0) if self.op.window else as_index(0)
 
     def visible(self, row: Value) -> Value:
-        return self.slot(row) + 1 if self.op.causal else self.segment.chunk_end
+        return self.slot(row) + 1 if self.op.causal else self.segment.text_end
 
     def place_in(self, tensor: Pointer, row: Value, head_size: int) -> Pointer:
         token = row_of(tensor, self.segment.first_row + row // self.group, self.op.heads * head_size)
@@ -107,7 +109,7 @@ class Rows:
             if self.op.softcap or self.op.bias != "none":
                 for start in loop(0, slots, LANES):
                     scores[start] = self._adjusted(scores.vector(start), first + place, span + start)
-            if self.op.window:
+            if self.starts_late:
                 hidden = self.oldest(first + place) - span
                 for start in loop(0, minimum(hidden, slots), LANES):
                     scores[start] = where(lanes_below(hidden - start), NO_SCORE, scores.vector(start))
@@ -167,7 +169,9 @@ class Rows:
         for start in loop(0, slots, PAGE_TOKENS):
             values = self.segment.values(span + start)
             next_keys = self.segment.keys(minimum(span + start + SPAN, last_slot))
-            for slot in loop(minimum(slots - start, PAGE_TOKENS)):
+            # In the prompt's slots this layer has what an earlier sequence left, which may not be finite.
+            first = maximum(self.segment.text_end - (span + start), 0) if self.op.sees == "reply" else 0
+            for slot in loop(first, minimum(slots - start, PAGE_TOKENS)):
                 if prefetches:
                     prefetch_share(next_keys, self.layout.key_page_bytes, slot, PAGE_TOKENS)
                 yield start + slot, values + slot * self.layout.values.row_bytes(self.op.value_size)
@@ -212,8 +216,9 @@ def attend(layout: CacheLayout, op: ops.Attention, group: int) -> TaskKernel:
         rows.begin(queries)
         for span in loop(rows.oldest(as_index(0)) // SPAN * SPAN, rows.visible(rows.count - 1), SPAN):
             for first, size in tiles(rows.count, [most, min(group, most), 4]):
-                # Pages before the window would only add zeros.
-                start = maximum(rows.oldest(first) // PAGE_TOKENS * PAGE_TOKENS, span) if op.window else span
+                start = span
+                if rows.starts_late:  # Earlier pages would only add zeros.
+                    start = maximum(rows.oldest(first) // PAGE_TOKENS * PAGE_TOKENS, span)
                 slots = minimum(rows.visible(first + (size - 1)), span + SPAN) - start
                 with when(slots > 0):
                     rows.score(first, size, start, slots)

@@ -58,8 +58,8 @@ class CacheLayout:
 class Segment:
     """A task's share of a batch: one KV head of up to SEGMENT_TOKENS consecutive tokens of a sequence.
 
-    `segments` holds for each: its first row, tokens and first slot, the slot after its whole chunk, and
-    where its pages start in `pages`.
+    `segments` holds for each: its first row, tokens and first slot, the slot after the text under full
+    attention (its chunk, or a decoder's prompt), and where its pages start in `pages`.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Segment:
         self.layout, self.share = layout, task.index // count[0]
         self.head = self.share // shares
         record = segments + task.index % count[0] * SEGMENT_FIELDS
-        self.first_row, self.tokens, self.first_slot, self.chunk_end, table = (
+        self.first_row, self.tokens, self.first_slot, self.text_end, table = (
             as_index(record[n]) for n in range(SEGMENT_FIELDS)
         )
         self._pages, self._cache = pages + table, cache + self.head * layout.head_bytes

@@ -6,6 +6,7 @@ from typing import Literal, NotRequired, TypeAlias, TypedDict, cast, get_args
 
 from puna.errors import InputError
 from puna.graph import ops
+from puna.graph.mixing import cross_attentions
 from puna.graph.tensor import Tensor, in_order
 from puna.models.source import Source
 
@@ -39,10 +40,21 @@ class Traits:
     causal: bool
     window: int  # The longest that a layer has, or 0.
     pooling: Pooling | None  # None where the file does not say.
+    decoder_start: int | None  # In an encoder-decoder, the token that its decoder reads first.
+
+    @property
+    def generates(self) -> bool:
+        return "logits" in self.widths and (self.causal or self.decoder_start is not None)
 
     def require_generation(self, name: str = "the model") -> None:
-        if "logits" not in self.widths or not self.causal:
+        if not self.generates:
             raise InputError(f"{name} is an encoder: it embeds or ranks texts, and cannot continue them")
+
+    def require_one_stack(self, feature: str) -> None:
+        if self.decoder_start is not None:
+            raise InputError(
+                f"an encoder-decoder reads its prompt apart from its reply, so it has no {feature}"
+            )
 
 
 class Network:
@@ -52,12 +64,18 @@ class Network:
         tables = {op.by: op.table.shape[0] for op in operations if isinstance(op, ops.Embed)}
         positions = tables.get("positions", sys.maxsize)
         pooling = source.count("pooling_type", -1, least=-1, most=len(POOLINGS) - 1)
+        start, context = None, source.count("context_length")
+        if cross_attentions(*self.results.values()):
+            usual = source.metadata.integer("tokenizer.ggml.bos_token_id", 0)
+            start = source.count("decoder_start_token_id", usual, least=0, most=tables["tokens"] - 1)
+            context *= 2  # The file's length is for a prompt, and again for a reply.
         self.traits = Traits(
             widths={name: tensor.width for name, tensor in self.results.items()},
             vocabulary_size=tables["tokens"],
             token_types=tables.get("types", 1),
             positions=positions,
-            trained_context=min(source.count("context_length"), positions),
+            trained_context=min(context, positions),
+            decoder_start=start,
             causal=all(op.causal for op in operations if isinstance(op, ops.Attention)),
             window=max((op.window for op in operations if isinstance(op, ops.Attention)), default=0),
             pooling=POOLINGS[pooling] if pooling >= 0 else "rank" if "ranks" in results else None,

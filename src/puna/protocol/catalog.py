@@ -53,8 +53,9 @@ class Served(Hosted):
         """What it was made for. A model that generates can also embed."""
         if "ranks" in self.traits.widths:
             return "rerank"
-        generates = self.traits.causal and "logits" in self.traits.widths
-        return "completion" if generates and self.traits.pooling in (None, "none") else "embedding"
+        return (
+            "completion" if self.traits.generates and self.traits.pooling in (None, "none") else "embedding"
+        )
 
 
 class Catalog:

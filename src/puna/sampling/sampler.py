@@ -34,6 +34,7 @@ class Sampler:
         tokenizer: Tokenizer | None,
         choice: int = 0,
     ) -> None:
+        self.spared = 0  # Penalties do not count so many first tokens.
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
         self._isa, self._runner = isa, shared_runner(vocabulary_size, isa)
         self._mask_bytes = (vocabulary_size + 31) // 32 * 4
@@ -67,7 +68,8 @@ class Sampler:
             if len(mask) != self._mask_bytes:
                 raise ValueError(f"a mask must have {self._mask_bytes} bytes, not {len(mask)}")
             copy = layout.copy(mask.buffer_info()[0]).encode(self._isa)
-        chain = [link if isinstance(link, bytes) else link(tokens).encode(self._isa) for link in self._chain]
+        counted = tokens[self.spared :] if self.spared else tokens
+        chain = [link if isinstance(link, bytes) else link(counted).encode(self._isa) for link in self._chain]
         if self._mirostat:
             chain.append(self._encode(self._mirostat.filter(output)))
         rest = b"".join([self._biases, *chain, self._draw])

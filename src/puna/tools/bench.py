@@ -66,6 +66,7 @@ class Bench:
         file = loading.read(path, options)
         self._network, self._workload = build_network(file), workload
         self._network.traits.require_generation()
+        self._network.traits.require_one_stack("prefill and decode of the kind that bench times")
         self._stats, self._random = Stats(), random.Random(0)
         self._runtime = loading.start(file, self._network, options, self._stats, report)
         self.settings = self._runtime.plan.settings

@@ -61,7 +61,8 @@ class Inputs:
             self._check(chunk, count, own)
             first, end = chunk.first_slot, chunk.first_slot + count
             for start in range(0, count, SEGMENT_TOKENS):
-                segments += row + start, min(SEGMENT_TOKENS, count - start), first + start, end, len(pages)
+                size = min(SEGMENT_TOKENS, count - start)
+                segments += row + start, size, first + start, chunk.encoded or end, len(pages)
             tokens += chunk.tokens
             positions += chunk.positions
             types += chunk.types or [0] * count
@@ -113,6 +114,8 @@ class Inputs:
             and (chunk.vectors is None or len(chunk.vectors) <= count)
         ):
             raise InputError("a chunk's tokens, positions and outputs do not agree")
+        if not 0 <= chunk.encoded <= max(chunk.first_slot, 0):
+            raise InputError("a decoder's tokens must follow its encoded prompt")
         if chunk.first_slot < 0 or pages_for(chunk.first_slot + count) > min(
             len(chunk.pages), self._page_count
         ):

@@ -1,7 +1,7 @@
 """The kernel calls and the memory of layers that keep something from one step to the next."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,46 +37,49 @@ def kept_bytes(tensors: Sequence[Tensor], cache_types: CacheTypes) -> KeptBytes:
 
 def _cache_of(tensor: Tensor, op: ops.Attention) -> Hashable:
     """Full attention keeps nothing for later steps, so its layers take turns in the same pages."""
-    return (tensor.inputs[1:3], op.window) if op.causal else (op.kv_heads, op.key_size, op.value_size)
+    lasts = op.causal or op.sees == "prompt"
+    return (tensor.inputs[1:3], op.window) if lasts else (op.kv_heads, op.key_size, op.value_size)
+
+
+@dataclass(frozen=True)
+class Kept:
+    """All programs of a plan share it."""
+
+    caches: dict[Hashable, LayerCache] = field(default_factory=dict)
+    window_caches: dict[Hashable, LayerCache] = field(default_factory=dict)
+    states: list[Records] = field(default_factory=list)
 
 
 class Keeping:
-    def __init__(self, schedule: Schedule, inputs: Inputs, settings: Settings) -> None:
-        self._schedule, self._inputs, self._settings = schedule, inputs, settings
-        self.caches: dict[Hashable, LayerCache] = {}
-        self.window_caches: dict[Hashable, LayerCache] = {}
-        self.states: list[Records] = []
+    def __init__(self, schedule: Schedule, inputs: Inputs, settings: Settings, kept: Kept) -> None:
+        self._schedule, self._inputs, self._settings, self._kept = schedule, inputs, settings, kept
         self._stored: dict[Hashable, Buffer] = {}
 
-    def attention(self, tensor: Tensor, op: ops.Attention, out: Buffer, inputs: Sequence[Buffer]) -> Buffer:
-        (queries, keys, values), settings, lists = inputs, self._settings, self._inputs.lists
-        layout, count = settings.cache_types.layout(op), self._inputs.count("segments")
-        slides = op.window > 0 and settings.window_page_count > 0
-        caches, name = self.window_caches if slides else self.caches, _cache_of(tensor, op)
-        if name not in caches:
-            rope = tensor.inputs[1].op if isinstance(tensor.inputs[1].op, ops.Rope) else None
-            page_count = settings.window_page_count if slides else settings.page_count
-            caches[name] = LayerCache(layout, allocate(layout.size(page_count)), rope)
-        segments, most = (
-            (count, lists["segments"], lists["window_pages" if slides else "pages"]),
-            settings.max_tokens,
-        )
+    def store(self, tensor: Tensor, op: ops.Attention, keys: Buffer, values: Buffer) -> Buffer:
         if (stored := (keys, values, op.window)) not in self._stored:
-            cache = Buffer(caches[name].pages.size, lasting=True, address=caches[name].pages.ctypes.data)
-            tasks = Tasks(count, op.kv_heads, most=most)
-            self._stored[stored] = self._schedule.add(store_kv(layout), tasks, cache, keys, values, *segments)
+            kernel, cache = store_kv(self._settings.cache_types.layout(op)), self._cache(tensor, op)
+            tasks = Tasks(self._inputs.count("segments"), op.kv_heads, most=self._settings.max_tokens)
+            # A decoder's layers take their prompt one after another, or a stage could have too many tasks.
+            after = list(self._stored.values())[-1:] if op.sees == "prompt" else []
+            arguments = keys, values, *self._segments(op), *after
+            self._stored[stored] = self._schedule.add(kernel, tasks, cache, *arguments)
+        return self._stored[stored]
+
+    def attention(self, tensor: Tensor, op: ops.Attention, out: Buffer, inputs: Sequence[Buffer]) -> Buffer:
+        """Given only queries, it reads what another program has stored."""
+        (queries, *fresh), settings = inputs, self._settings
+        cache = self.store(tensor, op, *fresh) if fresh else self._cache(tensor, op)
         extras = [values_of(each) for each in tensor.inputs[3:]]
         if op.bias == "table":
             extras[0] = np.pad(extras[0].reshape(op.heads, -1), [(0, 0), (LANES, LANES)], "edge").ravel()
         group = heads_in_a_task(op, settings.threads)
-        arguments: list[Argument] = [queries, self._stored[stored], *segments, *extras]
-        return self._schedule.add(
-            attend(layout, op, group), Tasks(count, op.heads // group, most=most), out, *arguments
-        )
+        kernel = attend(settings.cache_types.layout(op), op, group)
+        tasks = Tasks(self._inputs.count("segments"), op.heads // group, most=settings.max_tokens)
+        return self._schedule.add(kernel, tasks, out, queries, cache, *self._segments(op), *extras)
 
     def recurrence(self, tensor: Tensor, op: ops.Recurrent, out: Buffer, inputs: Sequence[Buffer]) -> Buffer:
         size, slots = 4 * recurrence.state_floats(op), self._settings.state_count + 1
-        self.states.append(states := allocate(slots * size).reshape(slots, size))
+        self._kept.states.append(states := allocate(slots * size).reshape(slots, size))
         arguments: list[Argument] = [
             states,
             self._inputs.lists["chunks"],
@@ -93,3 +96,20 @@ class Keeping:
             arguments += [padded_row(values_of(tensor.inputs[4]))] if op.rule == "bonus" else []
         tasks = Tasks(self._inputs.count("chunks"), recurrence.stripes(op), most=self._settings.max_tokens)
         return self._schedule.add(kernel, tasks, out, *arguments)
+
+    def _cache(self, tensor: Tensor, op: ops.Attention) -> Buffer:
+        settings, slides, name = self._settings, self._slides(op), _cache_of(tensor, op)
+        caches = self._kept.window_caches if slides else self._kept.caches
+        if name not in caches:
+            rope = tensor.inputs[1].op if isinstance(tensor.inputs[1].op, ops.Rope) else None
+            layout = settings.cache_types.layout(op)
+            page_count = settings.window_page_count if slides else settings.page_count
+            caches[name] = LayerCache(layout, allocate(layout.size(page_count)), rope)
+        return Buffer(caches[name].pages.size, lasting=True, address=caches[name].pages.ctypes.data)
+
+    def _segments(self, op: ops.Attention) -> list[Argument]:
+        pages = self._inputs.lists["window_pages" if self._slides(op) else "pages"]
+        return [self._inputs.count("segments"), self._inputs.lists["segments"], pages]
+
+    def _slides(self, op: ops.Attention) -> bool:
+        return op.window > 0 and self._settings.window_page_count > 0

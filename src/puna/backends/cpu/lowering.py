@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from itertools import chain
 
 from puna.backends.cpu.inputs import Inputs
-from puna.backends.cpu.keeping import Keeping
+from puna.backends.cpu.keeping import Keeping, Kept
 from puna.backends.cpu.schedule import Argument, Buffer, Schedule, Tasks, padded_row, values_of
 from puna.backends.cpu.settings import Settings
 from puna.backends.cpu.weights import Weights
@@ -32,9 +32,11 @@ from puna.kernels.unpack import FLOAT_FORMATS
 
 
 class Lowering:
-    def __init__(self, tensors: list[Tensor], weights: Weights, inputs: Inputs, settings: Settings) -> None:
+    def __init__(
+        self, tensors: list[Tensor], weights: Weights, inputs: Inputs, settings: Settings, kept: Kept
+    ) -> None:
         self.schedule = Schedule()
-        self.keeping = Keeping(self.schedule, inputs, settings)
+        self._keeping = Keeping(self.schedule, inputs, settings, kept)
         self._weights, self._inputs, self._settings = weights, inputs, settings
         self._first_table = first_table(tensors)
         self._buffers: dict[Hashable, Buffer] = {}
@@ -50,6 +52,11 @@ class Lowering:
 
     def floats(self, tensor: Tensor) -> Buffer:
         return self._once(tensor, lambda: self._compute(tensor))
+
+    def store_for(self, attention: Tensor) -> None:
+        """Only the keys and values of an attention, whose queries come in another program."""
+        assert isinstance(attention.op, ops.Attention)
+        self._keeping.store(attention, attention.op, *map(self.floats, attention.inputs[1:3]))
 
     def _once(self, key: Hashable, make: Callable[[], Buffer]) -> Buffer:
         if key not in self._buffers:
@@ -80,10 +87,12 @@ class Lowering:
                 )
             case ops.Spread(times):
                 return add(spread(times, tensor.inputs[0].width), each_row, out, *self._varying(tensor))
+            case ops.Attention(sees="prompt") as op:
+                return self._keeping.attention(tensor, op, out, [self.floats(tensor.inputs[0])])
             case ops.Attention() as op:
-                return self.keeping.attention(tensor, op, out, self._varying(tensor))
+                return self._keeping.attention(tensor, op, out, self._varying(tensor))
             case ops.Convolve() | ops.Recur() as recurrent:
-                return self.keeping.recurrence(tensor, recurrent, out, self._varying(tensor))
+                return self._keeping.recurrence(tensor, recurrent, out, self._varying(tensor))
         if self._follows_product(tensor):
             return self._products(tensor, out)
         return self._rows(tensor, out, None)

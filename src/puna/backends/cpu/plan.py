@@ -7,18 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from puna.backends.cpu.inputs import Inputs
-from puna.backends.cpu.keeping import Keeping, KeptBytes, kept_bytes
-from puna.backends.cpu.lowering import Lowering
-from puna.backends.cpu.machine import allocate
-from puna.backends.cpu.pool import Pool, Program
+from puna.backends.cpu.keeping import Kept, KeptBytes, kept_bytes
+from puna.backends.cpu.parts import CompiledPart, parts_of, shared_out
+from puna.backends.cpu.pool import Pool
 from puna.backends.cpu.records import CacheRecords, StateRecords
 from puna.backends.cpu.settings import CacheTypes, Settings
 from puna.backends.cpu.weights import Weights, check_types, matrices_of, packed_bytes
 from puna.errors import InputError
 from puna.graph.batch import Batch, Windows
 from puna.graph.tensor import Tensor, in_order
-from puna.kernels.tasks import row_stride
 from puna.progress import Reporter, silent
 
 MOST_OUTPUTS = 132  # A row of logits is large, so a step has fewer of them than of tokens.
@@ -39,53 +36,50 @@ class Plan:
         self.settings, self._first = settings, next(iter(results))
         tensors = in_order(*results.values())
         check_types(tensors)
-        weights = Weights(tensors, settings)
-        self._inputs = Inputs(settings, self.max_outputs, tensors)
+        weights, kept = Weights(tensors, settings), Kept()
 
         # Compiling is Python's work and repacking is native, so the two overlap.
         with ThreadPoolExecutor(1) as compiler:
-            compiling = compiler.submit(self._compile, tensors, results, weights)
+            compiling = compiler.map(
+                lambda part: CompiledPart(part, weights, kept, settings, self.max_outputs), parts_of(results)
+            )
             weights.load(report)
-            self._program, kept = compiling.result()
-        self._pool = Pool(settings.threads, self._program.scratch_bytes, settings.isa)
+            self._parts = list(compiling)
+        self._part_with = {name: part for part in self._parts for name in part.results}
+        scratch_bytes = max(part.program.scratch_bytes for part in self._parts)
+        self._pool = Pool(settings.threads, scratch_bytes, settings.isa)
         self.cache = CacheRecords([*kept.caches.values()], self.page_count, settings.isa, self._pool)
         count, length = settings.window_page_count, max(getattr(each.op, "window", 0) for each in tensors)
         self._window_cache = CacheRecords([*kept.window_caches.values()], count, settings.isa, self._pool)
         self.windows = Windows(length, count, self._window_cache) if kept.window_caches else None
         self.states = StateRecords(kept.states, settings.state_count) if kept.states else None
 
-    def _compile(
-        self, tensors: list[Tensor], results: Mapping[str, Tensor], weights: Weights
-    ) -> tuple[Program, Keeping]:
-        lowering, self._results = Lowering(tensors, weights, self._inputs, self.settings), {}
-        # In the graph's order, since one may feed another.
-        for name, result in sorted(results.items(), key=lambda item: tensors.index(item[1])):
-            output = lowering.floats(result)
-            memory = allocate(output.size)
-            output.lasting, output.address = True, memory.ctypes.data
-            rows = memory.view(np.float32).reshape(-1, row_stride(result.width))[:, : result.width]
-            self._results[name] = rows, self._inputs.count(result.rows.kind).data, result.rows.repeat
-        self._memory = [weights, lowering.schedule.place_buffers(), *lowering.schedule.arrays]
-        return Program(lowering.schedule.bind(), self.settings.isa), lowering.keeping
-
     def run(self, batch: Batch) -> NDArray[np.float32]:
-        if not self._memory:
+        if not self._parts:
             raise InputError("the model is closed")
-        self._inputs.fill(batch)
-        self._pool.run(self._program)
+        if len(self._parts) == 1:
+            self._run(self._parts[0], batch)
+        else:
+            for part, chunks in zip(self._parts, shared_out(batch), strict=True):
+                if chunks:
+                    self._run(part, chunks)
         return self.rows_of(self._first)
 
+    def _run(self, part: CompiledPart, batch: Batch) -> None:
+        part.inputs.fill(batch)
+        self._pool.run(part.program)
+
     def rows_of(self, result: str) -> NDArray[np.float32]:
-        rows, count, repeat = self._results[result]
-        return rows[: count[0] * repeat]
+        """As of the last run in which its part had any chunk."""
+        return self._part_with[result].rows_of(result)
 
     def take_ticks(self) -> Counter[str]:
         """The time spent in each kind of stage since the last call, in ticks of the CPU's clock."""
-        return self._program.take_ticks()
+        return sum((part.program.take_ticks() for part in self._parts), Counter())
 
     def close(self) -> None:
         self._pool.close()
-        self._memory.clear()
+        self._parts.clear()
         for records in filter(None, [self.cache, self._window_cache, self.states]):
             records.close()
-        self._results.clear()
+        self._part_with.clear()

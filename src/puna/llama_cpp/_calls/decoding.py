@@ -24,6 +24,14 @@ Rows = NDArray[np.float32]
 @on_failure(-1)
 def llama_decode(ctx: ContextHandle, batch: llama_batch) -> int:
     """0 if it ran, 1 if a sequence has no room for it, and -1 if it is not valid. Then nothing changes."""
+    if ctx.source.traits and ctx.source.traits.decoder_start is not None:
+        raise UnsupportedError(
+            "Puna does not support llama_decode for an encoder-decoder; use Llama's completions"
+        )
+    return _run(ctx, batch)
+
+
+def _run(ctx: ContextHandle, batch: llama_batch) -> int:
     entries = entries_of(batch, ctx)
     try:
         ctx.outputs = _decode(ctx, entries) if ctx.causal else _encode(ctx, entries)
@@ -34,10 +42,11 @@ def llama_decode(ctx: ContextHandle, batch: llama_batch) -> int:
 
 
 @call
+@on_failure(-1)
 def llama_encode(ctx: ContextHandle, batch: llama_batch) -> int:
     if ctx.causal:
         raise UnsupportedError("Puna supports llama_encode only for encoders; this model needs llama_decode")
-    return llama_decode(ctx, batch)
+    return _run(ctx, batch)
 
 
 @call

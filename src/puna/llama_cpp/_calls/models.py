@@ -74,10 +74,12 @@ llama_model_rope_freq_scale_train = llama_rope_freq_scale_train = _fact(_rope_sc
 llama_model_size = _fact(lambda model: model.size)
 llama_model_n_params = _fact(lambda model: model.parameter_count)
 llama_model_meta_count = _fact(lambda model: len(_listed(model)))
-# Every architecture that Puna loads is a single stack of attention layers. llama.cpp calls that a decoder.
-llama_model_has_decoder = _fact(lambda model: True)
-llama_model_has_encoder = _fact(lambda model: False)
-llama_model_is_recurrent = llama_model_is_hybrid = llama_model_is_diffusion = llama_model_has_encoder
+# llama.cpp calls any other single stack of layers a decoder, even BERT's.
+llama_model_has_decoder = _fact(lambda model: model.metadata.get("general.architecture") != "t5encoder")
+llama_model_has_encoder = _fact(
+    lambda model: model.metadata.get("general.architecture") in ("t5", "t5encoder")
+)
+llama_model_is_recurrent = llama_model_is_hybrid = llama_model_is_diffusion = _fact(lambda model: False)
 llama_load_model_from_file, llama_free_model = llama_model_load_from_file, llama_model_free
 
 

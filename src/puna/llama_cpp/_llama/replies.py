@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from puna.api.recipes import with_decoder_start
 from puna.api.stream import Stream
 from puna.chat import Delta, Turn
 from puna.errors import InputError, PromptTooLongError, StateError
@@ -35,11 +36,13 @@ def reply(
     The logprobs' offsets start at `offset`, or by default at the count of the prompt's tokens.
     """
     with llama._held() as evaluated:
+        runtime = llama.ctx.model._generating()
+        turn, encoded = with_decoder_start(turn, options, llama.model.prompts, runtime.traits)
         _check(llama, turn.tokens, options)
-        recipe = recipe_for(llama, turn, options)
+        recipe = recipe_for(llama, turn, options, encoded)
         _recall(llama, turn.tokens)
         request = RecordedGeneration(turn.tokens, recipe, evaluated, criteria)
-        engine = llama.ctx.model._running().engine
+        engine = runtime.engine
         stream = Stream(engine, request, turn.reader, llama.model.prompts.piece)
     try:
         odds, deltas = Odds(request, llama.model.tokenizer, offset), stream.deltas()

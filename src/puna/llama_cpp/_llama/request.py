@@ -28,13 +28,14 @@ class RecordedGeneration(Generation):
     """It takes over sequence 0, and keeps `n_tokens`, `input_ids` and the logits up to date."""
 
     def __init__(self, prompt: list[int], recipe: Recipe, evaluated: Evaluated, criteria: Any) -> None:
-        sequence = evaluated.sequence()
-        super().__init__(prompt.copy(), recipe, sequence._history)
+        sequence = None if recipe.encoded else evaluated.sequence()  # An encoder-decoder has none.
+        super().__init__(prompt.copy(), recipe, None if sequence is None else sequence._history)
         self._evaluated: Evaluated = weakref.proxy(evaluated)  # A cycle would keep its logits in memory.
         self._criteria, self._paused = criteria, False
-        sequence._claim(self)
-        evaluated.reply = self
-        evaluated.hand_to(self, prompt)
+        if sequence is not None:
+            sequence._claim(self)
+            evaluated.reply = self
+            evaluated.hand_to(self, prompt)
 
     def receive(self, logits: Logits) -> None:
         if self.wanted + 1 >= self.prompt_length:
@@ -67,7 +68,7 @@ def plain_turn(tokens: list[int], options: GenerationOptions) -> Turn:
     return Turn(tokens=tokens, grammar=grammar_of(options), shown=frozenset(), reader=PlainReader())
 
 
-def recipe_for(llama: Loaded, turn: Turn, options: GenerationOptions) -> Recipe:
+def recipe_for(llama: Loaded, turn: Turn, options: GenerationOptions, encoded: int) -> Recipe:
     runtime, prompts, room = (
         llama.ctx.model._generating(),
         llama.model.prompts,
@@ -77,8 +78,8 @@ def recipe_for(llama: Loaded, turn: Turn, options: GenerationOptions) -> Recipe:
     if type(llama.tokenizer_) is not LlamaTokenizer:
         spelling = cast(Tokenizer, _Spelling(llama.tokenizer_, turn.tokens))
     drafter = Lookup() if llama.draft_model is None else _Drafter(llama.draft_model, tokenizer.size)
-    # A reply keeps SentencePiece's first space, but for one that is searched for calls.
-    strips = bool(options.tools) and not isinstance(turn.reader, PlainReader)
+    # A reply keeps SentencePiece's first space, unless it is searched for calls or is a text of its own.
+    strips = encoded > 0 or (bool(options.tools) and not isinstance(turn.reader, PlainReader))
     return Recipe(
         options=options,
         isa=runtime.isa,
@@ -89,6 +90,7 @@ def recipe_for(llama: Loaded, turn: Turn, options: GenerationOptions) -> Recipe:
         constraint=prompts.masks.start(turn.grammar, strip_leading_space=strips) if turn.grammar else None,
         # A step that accepts guesses would put several tokens' logprobs in its first chunk.
         drafters=[drafter] if options.logprobs is None else [],
+        encoded=encoded,
     )
 
 
