@@ -20,9 +20,18 @@ class Rope:
 
 
 def read_rope(
-    config: Settings, head_size: int, context: int, default_base: float, default_share: float | None = None
+    config: Settings,
+    head_size: int,
+    context: int,
+    default_base: float,
+    default_share: float | None = None,
+    *,
+    yarn_by_keys: bool = False,
 ) -> Rope:
-    """Only an architecture with a `default_share` may turn less than a whole head."""
+    """Only an architecture with a `default_share` may turn less than a whole head.
+
+    `yarn_by_keys` is for one whose files have no place for divisors.
+    """
     # transformers 5 gathers under one new name what earlier versions spread over two places.
     rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
     if any(isinstance(value, dict) for value in rope.values()):
@@ -51,7 +60,9 @@ def read_rope(
         case "llama3":
             scaling = _llama3(rope, base, head_size, trained)
         case "yarn":
-            scaling = _yarn(rope, base, head_size, trained, rope.positive("factor", context / trained))
+            scaling = _yarn(
+                rope, base, head_size, trained, rope.positive("factor", context / trained), yarn_by_keys
+            )
         case other:
             raise UnsupportedError(f"Puna cannot convert the RoPE scaling {other!r}")
     metadata = {"rope.freq_base": base, "rope.dimension_count": head_size}
@@ -64,7 +75,7 @@ def _llama3(rope: Settings, base: float, head_size: int, trained: int) -> Rope:
     return Rope(divisors=_blend(1 - _ramp(turns, few, many), rope.positive("factor")))
 
 
-def _yarn(rope: Settings, base: float, head_size: int, trained: int, factor: float) -> Rope:
+def _yarn(rope: Settings, base: float, head_size: int, trained: int, factor: float, by_keys: bool) -> Rope:
     if base <= 1 or factor < 1:
         raise ModelFileError(f"YaRN needs a base above 1 and a factor of at least 1, not {base} and {factor}")
 
@@ -80,12 +91,15 @@ def _yarn(rope: Settings, base: float, head_size: int, trained: int, factor: flo
         (rope.positive("beta_fast", 32.0), rope.positive("beta_slow", 1.0)),
         rope.flag("truncate", True),
     )
+    metadata = {
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": factor,
+        "rope.scaling.original_context_length": trained,
+    }
+    if by_keys:
+        own = {"attn_factor": wanted, "beta_fast": turns[0], "beta_slow": turns[1], "truncate": truncate}
+        return Rope(metadata | {f"rope.scaling.yarn_{key}": value for key, value in own.items()})
     if turns == (32, 1) and truncate:
-        metadata = {
-            "rope.scaling.type": "yarn",
-            "rope.scaling.factor": factor,
-            "rope.scaling.original_context_length": trained,
-        }
         # GGUF's factor comes on top of the one that YaRN implies.
         extra = {} if wanted == magnitude() else {"rope.scaling.attn_factor": wanted / magnitude()}
         return Rope(metadata | extra)

@@ -11,9 +11,15 @@ from puna.models.source import Source
 
 
 def read_rope(
-    source: Source, head_size: int, *, halves: bool, base: float = 10000.0, for_window: bool = False
+    source: Source,
+    head_size: int,
+    *,
+    halves: bool,
+    base: float = 10000.0,
+    for_window: bool = False,
+    truncate: bool = True,
 ) -> Rope:
-    """`base` is the default. Layers with a window have keys of their own, and are never stretched."""
+    """`base` and `truncate` are defaults. Layers with a window have their own keys, and no stretch."""
     suffix = "_swa" if for_window else ""
     columns = source.count(f"rope.dimension_count{suffix}", head_size, least=2, most=head_size)
     if columns % 2:
@@ -34,7 +40,7 @@ def read_rope(
     if kind == "linear":
         frequencies /= stretch
     elif kind == "yarn":
-        stretched = _yarn_ramp(source, columns, base)
+        stretched = _yarn_ramp(source, columns, base, source.flag("rope.scaling.yarn_truncate", truncate))
         frequencies *= 1 - stretched + stretched / stretch
         magnitude *= source.positive("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(stretch, 1)))
     elif kind != "none":
@@ -48,7 +54,7 @@ def _rounded(head_size: int, frequencies: NDArray[np.float64], halves: bool, mag
     return Rope(head_size, tuple(rounded.tolist()), halves, float(np.float32(min(magnitude, 1e30))))
 
 
-def _yarn_ramp(source: Source, columns: int, base: float) -> NDArray[np.float64]:
+def _yarn_ramp(source: Source, columns: int, base: float, truncate: bool) -> NDArray[np.float64]:
     """How far each pair is stretched: 0 if it turned often in the original context, 1 if rarely."""
     context = source.count("rope.scaling.original_context_length", 0, least=0) or source.count(
         "context_length"
@@ -59,6 +65,9 @@ def _yarn_ramp(source: Source, columns: int, base: float) -> NDArray[np.float64]
     def pair_that_makes(turns: float) -> float:
         return columns / 2 * math.log(context / (2 * math.pi * turns), base)
 
-    first = max(math.floor(pair_that_makes(source.positive("rope.scaling.yarn_beta_fast", 32.0))), 0)
-    last = min(math.ceil(pair_that_makes(source.positive("rope.scaling.yarn_beta_slow", 1.0))), columns - 1)
+    first = pair_that_makes(source.positive("rope.scaling.yarn_beta_fast", 32.0))
+    last = pair_that_makes(source.positive("rope.scaling.yarn_beta_slow", 1.0))
+    if truncate:
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, columns - 1)
     return np.clip((np.arange(columns // 2) - first) / max(last - first, 1e-3), 0, 1)
