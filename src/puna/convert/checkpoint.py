@@ -65,12 +65,12 @@ class Checkpoint:
     def __contains__(self, tensor: str) -> bool:
         return tensor in self._tensors
 
-    def take(self, tensor: str, *shape: int) -> Weight:
+    def take(self, tensor: str, *shape: int, types: tuple[str, ...] = FLOAT_TYPES) -> Weight:
         """A tensor that must be there, with the shape that the config implies."""
         if tensor not in self:
             raise ModelFileError(f"the checkpoint lacks the tensor {tensor!r}")
         stored = self._tensors[tensor]
-        if stored.dtype not in FLOAT_TYPES:
+        if stored.dtype not in types:
             raise UnsupportedError(
                 f"tensor {tensor!r} is {stored.dtype}; Puna converts only unquantized weights"
             )

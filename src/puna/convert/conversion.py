@@ -52,6 +52,10 @@ def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report
     def encoded(name: str) -> Iterator[NDArray[Any]]:
         nonlocal done
         for piece in weights[name].pieces():
+            if weights[name].format:
+                yield piece.ravel()
+                report(Progress("convert", done := done + piece.size, total))
+                continue
             batches = np.split(piece.reshape(-1), range(_BATCH, piece.size, _BATCH))
             yield from workers.map(lambda batch: encode(name, batch, formats[name].name), batches)
             done += formats[name].row_bytes(piece.size)
@@ -84,6 +88,8 @@ def check_convertible(checkpoint: Checkpoint, output: Path) -> dict[str, Any]:
 
 
 def _format_for(name: str, weight: Weight, file_type: FileType) -> BlockFormat:
+    if weight.format:
+        return FORMATS[weight.format]
     if weight.shape[-1] == 1 or len(weight.shape) == 1 or _EXACT.search(name):
         return FORMATS["F32"]
     wanted = FORMATS[file_type.upper()]

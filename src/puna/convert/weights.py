@@ -15,6 +15,7 @@ PIECE_SIZE = 1 << 22  # In numbers.
 class Weight:
     shape: tuple[int, ...]
     read: Callable[[int, int], NDArray[Any]]  # A start and a stop along the first axis, in any float type.
+    format: str | None = None  # If given, it is quantized already, and `read` gives the bytes of such blocks.
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Weight":

@@ -18,11 +18,13 @@ class Architecture(ABC):
     aliases: ClassVar[Mapping[str, str]] = {}  # Its own names in a config for the usual keys.
     defaults: ClassVar[Mapping[str, Any]] = {}  # What transformers assumes when a config is silent.
     brings_code: ClassVar[bool] = False  # Its publisher's checkpoints do, and this class follows that code.
+    quantizations: ClassVar[tuple[str, ...]] = ()  # The methods whose weights it can carry over.
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         self.config = config = self._text_settings(checkpoint.config)
-        if "quantization_config" in config:
+        method = config.section("quantization_config").get("quant_method")
+        if "quantization_config" in config and method not in self.quantizations:
             raise UnsupportedError("the checkpoint is already quantized; convert the unquantized one")
         if not self.brings_code and any(key.startswith("AutoModel") for key in config.section("auto_map")):
             raise UnsupportedError("the checkpoint brings model code of its own, which Puna cannot convert")
