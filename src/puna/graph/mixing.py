@@ -1,5 +1,6 @@
 """The operations by which a token learns of the others in its sequence."""
 
+from dataclasses import replace
 from typing import Literal
 
 from puna.formats.tensor import StoredTensor
@@ -48,6 +49,14 @@ def attention(
 
 def cross_attentions(*results: Tensor) -> list[Tensor]:
     return [each for each in in_order(*results) if getattr(each.op, "sees", None) == "prompt"]
+
+
+def latent_attention(query: Tensor, key: Tensor, value_size: int, scale: float) -> Tensor:
+    """All heads share one key for each token, and its last columns are their value."""
+    _, value = key.split(key.width - value_size, value_size)
+    plain = attention(query, key, value, query.width // key.width, 1, scale)
+    assert isinstance(plain.op, ops.Attention)
+    return replace(plain, op=replace(plain.op, is_latent=True))
 
 
 def convolve(x: Tensor, taps: StoredTensor) -> Tensor:

@@ -160,6 +160,7 @@ class Attention:
     has_sinks: bool = False  # Each head has one more score, with a value of zero.
     # A decoder's attention sees either the slots of its encoded prompt, or only those after them.
     sees: Literal["all", "prompt", "reply"] = "all"
+    is_latent: bool = False  # A value is its key's last columns, so a cache need not keep it.
 
 
 @dataclass(frozen=True)

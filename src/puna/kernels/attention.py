@@ -26,7 +26,7 @@ NO_SCORE, LOWEST_PEAK = -3e38, -1e38  # Apart, so that a row with nothing to see
 NEGLIGIBLE = -50.0  # Weights below exp of this count as zero, which keeps slow denormal floats out.
 
 
-def _weight(score: Value) -> Value:
+def weight_of(score: Value) -> Value:
     return where(score < NEGLIGIBLE, 0, exp_in_range(score))
 
 
@@ -123,13 +123,13 @@ class Rows:
         for place in loop(size):
             scores, peak, total = self.scores + place * SPAN, self.peaks[place], Variable(zeros())
             for start in loop(0, slots, LANES):
-                scores[start] = weights = _weight(scores.vector(start) - peak)
+                scores[start] = weights = weight_of(scores.vector(start) - peak)
                 total += weights
             self.totals[place] = fold(total)
         for place in loop(size):
             state, peak = self.state(first + place), self.peaks[place]
             overall = maximum(peak, state[0])
-            earlier, this = _weight(state[0] - overall), _weight(peak - overall)
+            earlier, this = weight_of(state[0] - overall), weight_of(peak - overall)
             state[0], state[1] = overall, fma(self.totals[place], this, state[1] * earlier)
             self.factors[2 * place], self.factors[2 * place + 1] = earlier, this
 

@@ -22,11 +22,17 @@ SEGMENT_FIELDS = 5
 class CacheLayout:
     """Pages come in slabs, inside which each head has its pages side by side. So a head reads long
     stretches, and yet a short sequence touches little memory.
+
+    A latent cache has no keys of their own. Its one row for each token lies as a value does.
     """
 
     op: ops.Attention
     keys: CacheType
     values: CacheType
+
+    @property
+    def is_latent(self) -> bool:
+        return not self.op.key_size
 
     @property
     def key_page_bytes(self) -> int:
@@ -98,6 +104,7 @@ def store_kv(layout: CacheLayout) -> TaskKernel:
         task: Task, cache: Bytes, keys: Floats, values: Floats, count: Longs, segments: Ints, pages: Ints
     ) -> None:
         segment = Segment(layout, task, cache, count, segments, pages)
+        values = keys if layout.is_latent else values
         for token in loop(segment.tokens):
             row, slot = segment.first_row + token, segment.first_slot + token
             key = row_of(keys, row, op.kv_heads * op.key_size) + segment.head * op.key_size

@@ -58,7 +58,7 @@ def copy_records(layout: CacheLayout, into_pages: bool) -> TaskKernel:
 @cache
 def move_keys(layout: CacheLayout, rope: ops.Rope) -> TaskKernel:
     """A task is one token, whose keys turn as if it had stood `distances[token]` positions later."""
-    kind, size = layout.keys, layout.op.key_size
+    kind, size = layout.keys, layout.op.value_size if layout.is_latent else layout.op.key_size
     floats = rounded_up(size, LANES)
 
     @task_kernel("move keys", 4 * (2 * floats + turns_width(rope)))

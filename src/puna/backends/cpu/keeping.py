@@ -14,6 +14,7 @@ from puna.graph import ops
 from puna.graph.batch import PAGE_TOKENS, Records
 from puna.graph.tensor import Tensor
 from puna.jit.types import LANES
+from puna.kernels import latent_attention as latent
 from puna.kernels import recurrence
 from puna.kernels.attention import attend, heads_in_a_task
 from puna.kernels.kv_cache import SLAB_PAGES, store_kv
@@ -69,6 +70,8 @@ class Keeping:
         """Given only queries, it reads what another program has stored."""
         (queries, *fresh), settings = inputs, self._settings
         cache = self.store(tensor, op, *fresh) if fresh else self._cache(tensor, op)
+        if op.is_latent:
+            return self._latent(op, out, queries, cache, *self._segments(op))
         extras = [values_of(each) for each in tensor.inputs[3:]]
         if op.bias == "table":
             extras[0] = np.pad(extras[0].reshape(op.heads, -1), [(0, 0), (LANES, LANES)], "edge").ravel()
@@ -76,6 +79,16 @@ class Keeping:
         kernel = attend(settings.cache_types.layout(op), op, group)
         tasks = Tasks(self._inputs.count("segments"), op.heads // group, most=settings.max_tokens)
         return self._schedule.add(kernel, tasks, out, queries, cache, *self._segments(op), *extras)
+
+    def _latent(self, op: ops.Attention, out: Buffer, *arguments: Argument) -> Buffer:
+        layout, add = self._settings.cache_types.layout(op), self._schedule.add
+        tasks = Tasks(
+            self._inputs.count("segments"), latent.tasks_of_a_segment(op), most=self._settings.max_tokens
+        )
+        stripes = add(
+            latent.attend_in_stripes(layout, op), tasks, Buffer(latent.stripes_bytes(op)), *arguments
+        )
+        return add(latent.attend_and_merge(layout, op), tasks, out, *arguments, stripes)
 
     def recurrence(self, tensor: Tensor, op: ops.Recurrent, out: Buffer, inputs: Sequence[Buffer]) -> Buffer:
         size, slots = 4 * recurrence.state_floats(op), self._settings.state_count + 1

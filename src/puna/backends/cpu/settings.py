@@ -16,10 +16,16 @@ class CacheTypes:
     values: str = "f16"
 
     def layout(self, op: ops.Attention) -> CacheLayout:
-        for name, size in [(self.keys, op.key_size), (self.values, op.value_size)]:
+        if op.is_latent and self.keys != self.values:
+            raise InputError(
+                f"this model caches keys and values as one, so their types "
+                f"cannot be {self.keys} and {self.values}"
+            )
+        sizes = (0, op.key_size) if op.is_latent else (op.key_size, op.value_size)
+        for name, size in zip((self.keys, self.values), sizes, strict=True):
             if name != "f16" and size % 32:
                 raise InputError(f"a {name} cache needs heads whose size is a multiple of 32, not {size}")
-        shape = ops.Attention(op.kv_heads, op.kv_heads, op.key_size, op.value_size, 1.0)  # All that matters.
+        shape = ops.Attention(op.kv_heads, op.kv_heads, *sizes, 1.0)  # All that matters.
         return CacheLayout(shape, CACHE_TYPES[self.keys], CACHE_TYPES[self.values])
 
 
