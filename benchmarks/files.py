@@ -15,6 +15,7 @@ REPOSITORIES = {
     "Granite-1B-MoE": "ibm-granite/granite-3.1-1b-a400m-instruct",
 }
 ENCODERS = {"MiniLM-L6": "sentence-transformers/all-MiniLM-L6-v2"}
+ENCODER_DECODERS = {"Flan-T5-small": "google/flan-t5-small", "Flan-T5-base": "google/flan-t5-base"}
 # Four of SmolLM2-1.7B's layers with random bits, for formats that llama.cpp would take hours to quantize to.
 RANDOM = "Random-270M"
 RANDOM_SHAPE = {"width": 2048, "hidden": 8192, "heads": 32, "kv_heads": 32, "layers": 4, "context": 8192}
@@ -36,7 +37,7 @@ def model_file(model, file_type):
             with written_whole(path) as partial:
                 REALISTIC[model].write(partial, file_type)
         elif file_type == "F16":
-            convert_to((REPOSITORIES | ENCODERS)[model], path, "f16")
+            convert_to((REPOSITORIES | ENCODERS | ENCODER_DECODERS)[model], path, "f16")
         else:
             from benchmarks.llama import quantize  # Not at the top, so that Puna's process never loads it.
 

@@ -20,7 +20,7 @@ def quantize(source, output, file_type):
 
 
 class Llama:
-    def __init__(self, path, *, context, threads=2, sequences=1, repack=True, cache_type="f16"):
+    def __init__(self, path, *, context, threads=2, sequences=1, repack=True, cache_type="f16", flash=True):
         model_settings, settings = c.llama_model_default_params(), c.llama_context_default_params()
         model_settings.use_extra_bufts = repack
         # In its own memory, since the system may drop a mapped file's pages between its turns.
@@ -28,11 +28,15 @@ class Llama:
         settings.n_ctx, settings.n_seq_max, settings.n_batch = context * sequences, sequences, BATCH
         settings.n_threads = settings.n_threads_batch = threads
         settings.type_k = settings.type_v = getattr(c, f"GGML_TYPE_{cache_type.upper()}")
-        settings.flash_attn_type = c.LLAMA_FLASH_ATTN_TYPE_ENABLED
+        settings.flash_attn_type = (
+            c.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else c.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        )
         self.model = c.llama_model_load_from_file(os.fsencode(path), model_settings)
         if not self.model:
             raise RuntimeError(f"llama.cpp cannot load {path}")
         self.context = c.llama_init_from_model(self.model, settings)
+        if not self.context:
+            raise RuntimeError(f"llama.cpp cannot run {path}")
         self.vocabulary_size = c.llama_vocab_n_tokens(c.llama_model_get_vocab(self.model))
         self.batch = c.llama_batch_init(BATCH, 0, 1)
         self.sampler = c.llama_sampler_chain_init(c.llama_sampler_chain_default_params())
@@ -54,6 +58,12 @@ class Llama:
                 batch.n_seq_id[index] = 1
             if c.llama_decode(self.context, batch):
                 raise RuntimeError("llama.cpp failed to decode")
+
+    def encode(self, tokens):
+        """For an encoder, or before an encoder-decoder decodes."""
+        ids = (c.llama_token * len(tokens))(*tokens)
+        if c.llama_encode(self.context, c.llama_batch_get_one(ids, len(ids))):
+            raise RuntimeError("llama.cpp failed to encode")
 
     def read_or_restore(self, tokens, state):
         ids, count = (c.llama_token * len(tokens))(*tokens), ctypes.c_size_t()

@@ -9,7 +9,7 @@ VALUES = {
     "attn_q": lambda rng, shape: rng.normal(0, 0.03, shape),
     "rel_b": lambda rng, shape: rng.normal(size=shape),
 }
-DECODER = {"decoder_block_count": 3, "decoder_start_token_id": 4}
+DECODER = {"block_count": 3, "decoder_block_count": 2, "decoder_start_token_id": 4}
 
 TINY = {
     "t5": Design("t5", SHAPE | DECODER, present=r"ffn_gate\.weight|^output\.weight", values=VALUES),
