@@ -24,6 +24,7 @@ from puna.progress import Progress
 if TYPE_CHECKING:
     from puna.api import (
         CacheView,
+        Canvas,
         Completion,
         Delta,
         Infill,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CacheView",
     "CancelledError",
+    "Canvas",
     "Completion",
     "Delta",
     "Infill",

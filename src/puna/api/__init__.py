@@ -2,7 +2,7 @@
 
 from puna.api.model import Model
 from puna.api.prompts import Infill
-from puna.api.results import CacheView, Completion, Logprob, Ranked, Score, Usage
+from puna.api.results import CacheView, Canvas, Completion, Logprob, Ranked, Score, Usage
 from puna.api.sequence import Sequence
 from puna.api.stream import Stream
 from puna.chat import Delta, ToolCall, ToolCallDelta
@@ -11,6 +11,7 @@ from puna.tokenizers import SpecialTokens
 
 __all__ = [
     "CacheView",
+    "Canvas",
     "Completion",
     "Delta",
     "Infill",

@@ -45,6 +45,7 @@ def fitted(network: Network, options: LoadOptions) -> tuple[Settings, int, int]:
         isa=host.selected(),
         threads=options.threads or machine.default_threads(),
         max_tokens=options.batch_size if traits.causal else max(options.batch_size, whole),
+        max_outputs=options.batch_size if traits.masking else None,  # Each of a reply's masks needs a row.
         page_count=pages_for(cache_size),
         window_page_count=window_pages,
         state_count=states,

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from puna.api import recipes
 from puna.api.embedding import Embedder
 from puna.api.model import Model
 from puna.api.prompts import Prompt
+from puna.api.requests import request_for
 from puna.api.results import Completion, Update
 from puna.api.stream import Stream
-from puna.engine.generation import Generation
 from puna.errors import CancelledError
 from puna.options import GenerationOptions
 
@@ -37,22 +36,17 @@ class Replies:
         choices: int,
         cancelled: Callable[[], bool],
     ) -> None:
-        settings, runtime = GenerationOptions.from_keywords(options), model._generating()
+        settings, runtime = GenerationOptions.from_keywords(options), model._running()
         prepared = []
         for prompt in prompts:
             for choice in range(choices):
                 if cancelled():
                     raise CancelledError("the request was cancelled")
-                prepared.append(
-                    recipes.prepare(prompt, settings, model._prompts, runtime, model._draft, choice)
-                )
+                prepared.append(request_for(prompt, settings, model._prompts, runtime, model._draft, choice))
         self.options, self._engine = settings, runtime.engine
-        self.prompts = [turn.tokens.copy() for turn, _ in prepared]  # One for each reply.
+        self.prompts = [request.tokens.copy() for request, _ in prepared]  # One for each reply.
         self.finished: list[Completion] = []
-        self._streams = [
-            Stream(runtime.engine, Generation(turn.tokens, recipe), turn.reader, model._prompts.piece)
-            for turn, recipe in prepared
-        ]
+        self._streams = [Stream(runtime.engine, *each, model._prompts.piece) for each in prepared]
 
     def results(self) -> list[Completion]:
         self.finished = [stream.result() for stream in self._streams]

@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna import hub
-from puna.api import loading, recipes
+from puna.api import loading
 from puna.api.embedding import Embedder, Text
 from puna.api.prompts import Messages, Prompt, Prompts, is_conversation
+from puna.api.requests import request_for
 from puna.api.results import CacheView, Completion, Ranked, Score
 from puna.api.sequence import Sequence
 from puna.api.stream import Stream
-from puna.engine.generation import Generation
+from puna.engine.diffusion_passes import WholeReading
 from puna.engine.reading import Reading
 from puna.engine.stats import Stats
 from puna.errors import CancelledError, InputError
@@ -134,14 +135,14 @@ class Model:
 
     def stream(self, prompt: Prompt, *, sequence: Sequence | None = None, **options: Any) -> Stream:
         """Like `generate`, or given messages like `chat`, with the text delivered as it is drawn."""
-        settings, runtime = GenerationOptions.from_keywords(options), self._generating()
+        settings, runtime = GenerationOptions.from_keywords(options), self._running()
         if sequence is not None and not (isinstance(sequence, Sequence) and sequence in self._sequences):
             raise InputError("sequence must come from this model's sequence()")
-        turn, recipe = recipes.prepare(prompt, settings, self._prompts, runtime, self._draft)
-        request = Generation(turn.tokens, recipe, None if sequence is None else sequence._history)
+        history = None if sequence is None else sequence._history
+        request, reader = request_for(prompt, settings, self._prompts, runtime, self._draft, history=history)
         if sequence is not None:
             sequence._claim(request)
-        return Stream(runtime.engine, request, turn.reader, self._prompts.piece)
+        return Stream(runtime.engine, request, reader, self._prompts.piece)
 
     def generate_many(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
         """Run many prompts or conversations together. Each gets the reply that it would get alone."""
@@ -153,7 +154,7 @@ class Model:
 
     def score(self, prompt: Prompt) -> Score:
         """How likely the model finds each token of a text."""
-        tokens, isa = self._encode(prompt), self._running().isa
+        isa, tokens = self._generating().isa, self._encode(prompt)
         scores: list[float | None] = [None] * len(tokens)
 
         def read(index: int, logits: Logits) -> None:
@@ -164,10 +165,13 @@ class Model:
         return Score(tokens=tokens, logprobs=scores)
 
     def logits(self, prompt: Prompt) -> NDArray[np.float32]:
-        """Row `i` holds the logits of the token that would follow token `i`."""
-        tokens = self._encode(prompt)
+        """Row `i` holds the logits of the token that would follow token `i`, or in LLaDA take its place."""
+        tokens, runtime = self._encode(prompt), self._running()
         rows = np.empty((len(tokens), self._prompts.vocabulary_size), np.float32)
-        self._running().engine.run(Reading(tokens, rows.__setitem__))
+        if runtime.traits.masking is None:
+            runtime.engine.run(Reading(tokens, rows.__setitem__))
+        else:
+            runtime.engine.run(WholeReading(tokens, rows, runtime.plan.max_outputs))
         return rows
 
     def embed(
@@ -220,7 +224,9 @@ class Model:
         return runtime
 
     def _encode(self, prompt: Prompt) -> list[int]:
-        (runtime := self._generating()).traits.require_one_stack("logits for a prompt's tokens")
+        if (runtime := self._running()).traits.masking is None:
+            runtime.traits.require_generation()
+        runtime.traits.require_one_stack("logits for a prompt's tokens")
         return runtime.within_context(self._prompts.prepare(prompt, GenerationOptions(), 0).tokens, room=0)
 
 

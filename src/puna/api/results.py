@@ -72,6 +72,16 @@ class Update:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Canvas:
+    """A diffused reply after `step` of its `steps`. A place that is still masked is None, and ░ in `text`."""
+
+    step: int
+    steps: int
+    tokens: list[int | None]
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Score:
     """The natural log of each token's probability given those before it. The first token has None."""
 

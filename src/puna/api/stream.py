@@ -7,11 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from puna.api.results import Completion, Logprob, Update, Usage
+from puna.api.canvases import canvases_of
+from puna.api.results import Canvas, Completion, Logprob, Update, Usage
 from puna.chat import Delta, Reader, ToolCall
+from puna.engine.diffusion import Diffusion
 from puna.engine.engine import Engine
 from puna.engine.generation import Generation
-from puna.errors import PunaError
+from puna.errors import InputError, PunaError
 from puna.grammar import parsed
 from puna.options import GenerationOptions
 
@@ -49,6 +51,12 @@ class Stream:
                 self._read()
         if request.error is not None:
             raise request.error
+
+    def canvases(self) -> Iterator[Canvas]:
+        """A diffusion model's whole reply, at first and after each step that fills any of it."""
+        if not isinstance(self._request, Diffusion):
+            raise InputError("only a diffusion model's reply has canvases")
+        yield from canvases_of(self._request, self._engine, self._piece)
 
     def cancel(self) -> None:
         """Draw no more tokens. It is safe to call from another thread or a signal handler."""

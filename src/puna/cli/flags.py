@@ -15,6 +15,7 @@ from puna.errors import InputError
 from puna.options import GenerationOptions, LoadOptions, Options
 from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
+from puna.options.diffusion import DiffusionOptions
 from puna.options.generation import SpeculationOptions, WindowOptions
 from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
@@ -33,6 +34,7 @@ HEADINGS: dict[type[Options], str] = {
     ChatOptions: "Chat and tools",
     WindowOptions: "Long replies",
     SpeculationOptions: "Speculation",
+    DiffusionOptions: "Diffusion",
 }
 
 

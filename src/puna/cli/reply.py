@@ -21,6 +21,7 @@ class Replier:
     raw: bool
     as_json: bool
     stats: bool
+    visual: bool = False
 
     def opening(self) -> list[dict[str, Any]]:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
@@ -49,6 +50,10 @@ class Replier:
             with self.model.stream(prompt, **self.options) as stream:
                 if interrupted:
                     stream.cancel()
+                if self.visual:
+                    from puna.cli.visual import show_filling
+
+                    show_filling(stream)
                 completion = _print_json(stream) if self.as_json else _print_text(stream)
         finally:
             signal.signal(signal.SIGINT, usual)
@@ -58,7 +63,10 @@ class Replier:
     def _remark_on(self, completion: Completion) -> None:
         usage, stats = completion.usage, self.model.stats
         if completion.finish_reason == "length" and usage.generated_tokens != self.options.get("max_tokens"):
-            say(f"warning: the reply was cut short, as it filled the context of {self.model.context} tokens")
+            filled = f"the context of {self.model.context} tokens"
+            if usage.prompt_tokens + usage.generated_tokens < self.model.context:  # It was diffused.
+                filled = f"its {usage.generated_tokens} places; -n gives it more"
+            say(f"warning: the reply was cut short, as it filled {filled}")
         if self.stats:
             computed = _rate(usage.prompt_tokens - usage.cached_tokens, usage.prompt_seconds)
             # The first token comes out of the prompt's last step.

@@ -69,6 +69,9 @@ def run(
             under="Loading",
         ),
     ] = None,
+    diffusion_visual: Annotated[
+        bool, _flag("Show the reply as it fills in.", "--diffusion-visual", under="Diffusion")
+    ] = False,
     output_format: Annotated[
         Format, _flag("json prints all about each reply, on one line.", under="Reply")
     ] = Format.TEXT,
@@ -101,6 +104,7 @@ def run(
         raise InputError("--prompt-cache-ro needs --prompt-cache")
 
     from puna.api import Infill, Model
+    from puna.api.hosting import Hosted
     from puna.cli.reply import Replier
     from puna.formats.state import place_for_state
 
@@ -112,11 +116,14 @@ def run(
         raw = raw or not (model.has_chat_template or options.chat_template)
         if for_chat and raw:
             raise InputError(f"{for_chat} needs a chat template, and the model has none")
+        if diffusion_visual and Hosted(model).traits.masking is None:
+            raise InputError("--diffusion-visual applies only to a diffusion model, such as Dream or LLaDA")
         sequence = model.sequence() if prompt_cache else None
         if sequence is not None and prompt_cache and (prompt_cache_ro or _has_content(prompt_cache)):
             sequence.load(prompt_cache)
         generation |= {"sequence": sequence, "continue_final_message": prefill is not None}
-        replier = Replier(model, generation, system, prefill, raw, output_format is Format.JSON, stats)
+        as_json = output_format is Format.JSON
+        replier = Replier(model, generation, system, prefill, raw, as_json, stats, diffusion_visual)
         interrupted = False
         if infill:
             _, interrupted = replier.reply(Infill(*infill, spm_infill=spm_infill))

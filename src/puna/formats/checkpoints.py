@@ -1,6 +1,7 @@
 """The files of a Hugging Face checkpoint, and the GGUF types that one converts to."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -28,6 +29,12 @@ SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
+PLAIN_VOCABULARY = ("vocab.json", "merges.txt")
+
+
+def settings_files(has: Callable[[str], bool]) -> list[str]:
+    """Those that a checkpoint has. Its plain vocabulary is read only for want of a tokenizer.json."""
+    return list(filter(has, SETTINGS_FILES + (() if has("tokenizer.json") else PLAIN_VOCABULARY)))
 
 
 def default_file_type(config: Path) -> FileType:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
-from puna.formats.checkpoints import CONFIG, SETTINGS_FILES, WEIGHT_INDEX, WEIGHTS, FileType, file_type_of
+from puna.formats.checkpoints import CONFIG, WEIGHT_INDEX, WEIGHTS, FileType, file_type_of, settings_files
 from puna.formats.signature import is_gguf
 from puna.hub.cache import Entry, Record
 from puna.hub.repository import Repository
@@ -107,9 +107,7 @@ def _convert(
     from puna.convert import Checkpoint, check_convertible, convert
 
     name = repository.name.partition("/")[2]
-    settings = repository.fetch(
-        [each for each in SETTINGS_FILES if each in repository.sizes], downloads, silent
-    )
+    settings = repository.fetch(settings_files(lambda each: each in repository.sizes), downloads, silent)
     # Better to refuse now than after gigabytes of downloading.
     check_convertible(without_weights := Checkpoint(name, settings), output)
     weights = repository.fetch(without_weights.weight_files(), downloads, report)

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from puna.errors import ModelNotFoundError
-from puna.formats.checkpoints import CONFIG, SETTINGS_FILES, file_type_of
+from puna.formats.checkpoints import CONFIG, file_type_of, settings_files
 from puna.formats.signature import is_gguf
 from puna.hub.cache import Entry, Record
 from puna.hub.variants import choose_variant, find_variants
@@ -55,7 +55,8 @@ def _converted(folder: Path, tag: str, report: Reporter) -> Path:
 
 def _state(folder: Path) -> str:
     """Changes when any file that a conversion reads does."""
-    paths = [*(folder / name for name in SETTINGS_FILES), *folder.glob("*.safetensors")]
+    names = settings_files(lambda name: (folder / name).exists())
+    paths = [*(folder / name for name in names), *folder.glob("*.safetensors")]
     stamps = sorted(
         (path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()
     )

@@ -8,6 +8,7 @@ from puna.errors import InputError
 from puna.graph import ops
 from puna.graph.mixing import cross_attentions
 from puna.graph.tensor import Tensor, in_order
+from puna.models.diffusion import Masking, read_masking
 from puna.models.source import Source
 
 Pooling: TypeAlias = Literal["none", "mean", "cls", "last", "rank"]
@@ -41,12 +42,16 @@ class Traits:
     window: int  # The longest that a layer has, or 0.
     pooling: Pooling | None  # None where the file does not say.
     decoder_start: int | None  # In an encoder-decoder, the token that its decoder reads first.
+    masking: Masking | None  # In a model that writes by diffusion.
 
     @property
     def generates(self) -> bool:
+        """One token after another."""
         return "logits" in self.widths and (self.causal or self.decoder_start is not None)
 
     def require_generation(self, name: str = "the model") -> None:
+        if self.masking is not None:
+            raise InputError(f"this needs tokens to be drawn in order, but {name} writes by diffusion")
         if not self.generates:
             raise InputError(f"{name} is an encoder: it embeds or ranks texts, and cannot continue them")
 
@@ -76,6 +81,7 @@ class Network:
             positions=positions,
             trained_context=min(context, positions),
             decoder_start=start,
+            masking=read_masking(source, tables["tokens"]),
             causal=all(op.causal for op in operations if isinstance(op, ops.Attention)),
             window=max((op.window for op in operations if isinstance(op, ops.Attention)), default=0),
             pooling=POOLINGS[pooling] if pooling >= 0 else "rank" if "ranks" in results else None,

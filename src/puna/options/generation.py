@@ -8,6 +8,7 @@ from puna.errors import InputError
 from puna.options.base import Options, option
 from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
+from puna.options.diffusion import DiffusionOptions
 from puna.options.loading import LONGEST_CONTEXT
 from puna.options.sampling import SamplingOptions
 
@@ -49,7 +50,9 @@ class SpeculationOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerationOptions(SpeculationOptions, WindowOptions, ChatOptions, ConstraintOptions, SamplingOptions):
+class GenerationOptions(
+    DiffusionOptions, SpeculationOptions, WindowOptions, ChatOptions, ConstraintOptions, SamplingOptions
+):
     """All about one reply. These add where it ends and what it reports."""
 
     max_tokens: int | None = option(

@@ -53,9 +53,8 @@ class Served(Hosted):
         """What it was made for. A model that generates can also embed."""
         if "ranks" in self.traits.widths:
             return "rerank"
-        return (
-            "completion" if self.traits.generates and self.traits.pooling in (None, "none") else "embedding"
-        )
+        writes = self.traits.generates or self.traits.masking is not None
+        return "completion" if writes and self.traits.pooling in (None, "none") else "embedding"
 
 
 class Catalog:

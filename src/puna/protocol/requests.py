@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from puna.api.prompts import CHAT_ONLY
 from puna.errors import UnsupportedError
 from puna.options import GenerationOptions
+from puna.options.diffusion import DiffusionOptions
 from puna.options.sampling import SamplingOptions
 from puna.protocol.call import MOST_REPLIES
 
@@ -23,7 +24,9 @@ Stops = Stop | Annotated[list[Stop], Field(max_length=MOST_STOPS)]
 ChoiceCount = Annotated[int, Field(ge=1, le=MOST_REPLIES)]
 
 # These pass straight to the options, which check them. No other option can be set from outside.
-_PASSED = {each.name for each in fields(SamplingOptions) if each.metadata} | {"n_keep"}
+_PASSED = {each.name for each in fields(SamplingOptions) + fields(DiffusionOptions) if each.metadata} | {
+    "n_keep"
+}
 _CONSTRAINTS = {"grammar": None, "json_schema": None, "json_mode": False, "regex": None, "choices": None}
 
 

@@ -7,6 +7,7 @@ from puna.convert.checkpoint import Checkpoint
 from puna.convert.vocabulary.special import chat_templates, special_tokens
 from puna.convert.vocabulary.tokenizer_json import read_tokenizer_json
 from puna.convert.vocabulary.tokenizer_model import read_tokenizer_model
+from puna.convert.vocabulary.vocab_and_merges import has_vocab_and_merges, read_vocab_and_merges
 from puna.errors import ModelFileError, UnsupportedError
 
 logger = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ def vocabulary_metadata(checkpoint: Checkpoint, size: int) -> dict[str, Any]:
         table = read_tokenizer_json(checkpoint.settings("tokenizer.json"))
     elif "tokenizer.model" in checkpoint.files:
         table = read_tokenizer_model(checkpoint.files["tokenizer.model"].read_bytes())
+    elif has_vocab_and_merges(checkpoint, settings):
+        table = read_vocab_and_merges(checkpoint)
     elif settings or checkpoint.files.keys() & {"vocab.json", "vocab.txt", "tekken.json"}:
         raise UnsupportedError(
             "the checkpoint's tokenizer has no tokenizer.json or tokenizer.model to convert"
