@@ -97,10 +97,13 @@ def recur(op: ops.Recur) -> TaskKernel:
         decay_count = size if op.decays_by_column else 1
         for row, before, after in _tokens(task, states, chunks, legs, stripes(op), size * line):
             query, key = (
-                row_of(each, row, op.key_heads * size) + key_head * size for each in (queries, keys)
+                _piece(each, row, op.key_heads * size, key_head * size, size) for each in (queries, keys)
             )
-            decay = row_of(decays, row, op.heads * decay_count) + head * decay_count
-            value = [row_of(values, row, op.heads * op.value_size).vector(first + at, lanes) for at in starts]
+            decay = _piece(decays, row, op.heads * decay_count, head * decay_count, decay_count)
+            given, result = (
+                _piece(each, row, op.heads * op.value_size, first, columns) for each in (values, out)
+            )
+            value = [given.vector(at, lanes) for at in starts]
             factor = _kept(decay[0])
             if op.rule == "delta":
                 rate = row_of(Pointer.at(task.operands[0], f32), row, op.heads)[head]
@@ -123,9 +126,17 @@ def recur(op: ops.Recur) -> TaskKernel:
                     after[index * line + at] = state
                     total.set(fma(seen, own_query, total))
             for at, total in zip(starts, results, strict=True):
-                row_of(out, row, op.heads * op.value_size).store(first + at, total, lanes)
+                result.store(at, total, lanes)
 
     return kernel
+
+
+def _piece(tensor: Pointer, row: Value, width: int, start: Value, count: int) -> Pointer:
+    """Rows are too far apart for the CPU to foresee, so this fetches the next token's piece too."""
+    piece = row_of(tensor, row, width) + start
+    for column in range(0, count, LANES):
+        piece.prefetch(row_stride(width) + column)
+    return piece
 
 
 def _kept(decay: Value) -> Value:
