@@ -207,3 +207,20 @@ def test_an_interrupt_in_the_bookkeeping_loses_nothing(kind):
         assert [len(each.tokens) for each in requests] == [34] * 3
         if not interrupted:
             break
+
+
+def test_a_reply_made_of_right_guesses_leaves_checkpoints():
+    backend, always = Recurrent(60, 100, 6), random.Random(0)
+    always.random, always.randrange = lambda: 0, lambda _: 5
+    engine, _ = started(backend)
+    engine.run(first := Guessing(backend, bytes(43), 300, rng=always))
+    engine.run(second := Guessing(backend, [*first.tokens, 1], 1))
+    assert second.cached == len(first.tokens) // PAGE_TOKENS * PAGE_TOKENS
+
+
+def test_a_start_that_two_prompts_have_shared_serves_the_third():
+    backend, rng = Recurrent(60, 500, 8), random.Random(0)
+    (engine, _), start = started(backend), rng.randbytes(5 * PAGE_TOKENS + 3)
+    for _ in range(3):
+        engine.run(request := Guessing(backend, start + rng.randbytes(90), 1))
+    assert request.cached == 5 * PAGE_TOKENS

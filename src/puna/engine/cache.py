@@ -36,7 +36,8 @@ class Cache:
                 history.tokens,
                 reusable if history.edited_from is None else min(reusable, history.edited_from),
             )
-            known = known.first(self.tails.resumable(known.digests))
+            shared, known = len(known.pages), known.first(self.tails.resumable(known.digests))
+            history.fork = shared * PAGE_TOKENS if shared > len(known.pages) + 1 else 0
             while (table := self.pool.open(history.tokens, known)) is None:
                 if not self._evict_parked(but=history):
                     return False

@@ -1,11 +1,11 @@
 """The slots of recurrent state. A sequence works in one of its own, and leaves checkpoints in others.
 
-A checkpoint lies at the end of a page, and is found by that page's digest. It costs no copy: a chunk's first
-leg ends in it, and the next starts from it.
+A checkpoint lies at the end of a page, and is found by that page's digest. It costs no copy: one leg of a
+chunk ends in it, and the next starts from it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from puna.graph.batch import PAGE_TOKENS, Chunk, Leg, Records, StateAccess
 from puna.memory.history import History
@@ -22,9 +22,8 @@ class _Held:
     now: int | None  # The slot with the state after the stored tokens: its own, or a checkpoint.
     own: int | None = None
     trial: int | None = None  # For the state after guesses.
-    planned: tuple[int, int, bool] | None = (
-        None  # A checkpoint's slot and tokens, and whether it should last.
-    )
+    planned: dict[int, int] = field(default_factory=dict)  # This step's checkpoints: slots by token count.
+    known: int = 0  # How many of this step's tokens are no guesses.
     passing: bytes | None = None  # The digest of a checkpoint that its next one replaces.
 
 
@@ -59,41 +58,42 @@ class StateTails(Tails):
 
     def place(self, history: History, chunk: Chunk) -> Chunk:
         held, start, end = self._held[history], chunk.first_slot, chunk.first_slot + len(chunk.tokens)
-        known, source, legs = min(end, len(history.tokens)), held.now, []
-        held.planned = self._plan(history, start, known)
-        for target, stop in [
-            held.planned[:2] if held.planned else (None, 0),
-            (held.own, known),
-            (held.trial, end),
-        ]:
-            if target is not None and stop > start:
-                legs.append(Leg(stop - start, source, target))
-                source, start = target, stop
+        for stop in _stops(history, start, end):
+            if (slot := self.pool.take()) is not None:
+                held.planned[stop] = slot
+        held.known = min(end, len(history.tokens)) - start
+        targets, source, legs = {end: held.trial, start + held.known: held.own}, held.now, []
+        for stop, target in sorted((targets | held.planned).items()):
+            assert target is not None
+            legs.append(Leg(stop - start, source, target))
+            source, start = target, stop
         return chunk._replace(legs=legs)
 
     def standing(self, history: History, chunk: Chunk, right: int) -> int:
-        held, legs, before = self._held[history], chunk.legs, self._held[history].now
-        if legs[-1].target == held.trial and right < len(chunk.tokens):
-            legs = legs[:-1]  # The guesses that were right will pass again, with the next token.
-        if before is not None and before != held.own:
-            self.pool.release([before])
-        if legs[-1].target == held.trial:
+        """Right guesses in a leg that also has a wrong one will pass again, with the next token."""
+        held, count = self._held[history], 0
+        if held.now is not None and held.now != held.own:
+            self.pool.release([held.now])
+        for leg in chunk.legs:
+            if count + leg.tokens > max(right, held.known):
+                break
+            held.now, count = leg.target, count + leg.tokens
+        if held.now == held.trial:
             held.own, held.trial = held.trial, held.own
-        held.now = legs[-1].target
-        return sum(leg.tokens for leg in legs)
+        return count
 
     def publish(self, history: History) -> None:
         held = self._held[history]
-        spare, held.trial = [] if held.trial is None else [held.trial], None
-        if held.planned:
-            (slot, tokens, lasts), held.planned = held.planned, None
-            if held.passing:
-                self.pool.forget(held.passing)
-            digest = history.table.digests[tokens // PAGE_TOKENS - 1]
-            held.passing = None if lasts or self.pool.find(digest) is not None else digest
-            self.pool.name(slot, digest)
-            spare += [slot] * (slot != held.now)
-        self.pool.release(spare)
+        for stop, slot in sorted(held.planned.items()):
+            if stop <= history.stored:
+                if held.passing:
+                    self.pool.forget(held.passing)
+                digest = history.table.digests[stop // PAGE_TOKENS - 1]
+                lasts = _lasts(history, stop) or self.pool.find(digest) is not None
+                held.passing = None if lasts else digest
+                self.pool.name(slot, digest)
+        taken, held.planned, held.trial = [held.trial, *held.planned.values()], {}, None
+        self.pool.release([slot for slot in taken if slot is not None and slot != held.now])
 
     def release(self, history: History) -> None:
         if held := self._held.pop(history, None):
@@ -112,12 +112,17 @@ class StateTails(Tails):
         self._states.write(held.own, records.reshape(1, -1))
         held.now = held.own
 
-    def _plan(self, history: History, start: int, end: int) -> tuple[int, int, bool] | None:
-        """A checkpoint after `start` and up to `end`, if a page ends there and a slot is to be had."""
-        anchor = (history.prompt_end - REWRITTEN_TOKENS) // PAGE_TOKENS * PAGE_TOKENS
-        tokens = anchor if start < anchor <= end else end // PAGE_TOKENS * PAGE_TOKENS
-        is_shared = history.edited_from is None or tokens <= history.edited_from
-        if tokens <= start or not is_shared or (slot := self.pool.take()) is None:
-            return None
-        is_milestone = tokens < anchor and tokens // LASTING_EVERY > start // LASTING_EVERY
-        return slot, tokens, tokens == anchor or is_milestone
+
+def _stops(history: History, start: int, end: int) -> list[int]:
+    """The ends of pages, after `start` and up to `end`, that deserve a checkpoint. The best come first."""
+    last = (
+        (end if history.edited_from is None else min(end, history.edited_from)) // PAGE_TOKENS * PAGE_TOKENS
+    )
+    stops = [stop for stop in range(last, start, -PAGE_TOKENS) if _lasts(history, stop)]
+    return stops or [last] * (last > start)
+
+
+def _lasts(history: History, stop: int) -> bool:
+    """Any other checkpoint gives way to its sequence's next one."""
+    anchor = (history.prompt_end - REWRITTEN_TOKENS) // PAGE_TOKENS * PAGE_TOKENS
+    return stop in (anchor, history.fork) or (stop < anchor and stop % LASTING_EVERY == 0)

@@ -19,6 +19,7 @@ class History:
     records: Records | None = None
     tail: Records | None = None  # Likewise outside any page, what it has in layers that keep only a tail.
     prompt_end: int = 0
+    fork: int = 0  # Another has shared so many of its tokens, but left no tail there. More may come.
     edited_from: int | None = None  # The first slot that an edit changed.
     placed: list[int] = field(
         default_factory=list
