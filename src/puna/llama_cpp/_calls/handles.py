@@ -73,8 +73,9 @@ class ModelHandle(Handle):
         return self.vocabulary.scores()
 
     def setting(self, name: str, default: Any = 0) -> Any:
-        """A key of the model's architecture, such as `embedding_length`."""
-        return self.metadata.get(f"{self.metadata.text('general.architecture', '')}.{name}", default)
+        """A key of the model's architecture, such as `embedding_length`. Of many layers', the first one's."""
+        value = self.metadata.get(f"{self.metadata.text('general.architecture', '')}.{name}", default)
+        return value.flat[0].item() if isinstance(value, np.ndarray) and value.size else value
 
 
 @dataclass

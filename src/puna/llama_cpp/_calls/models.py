@@ -79,7 +79,11 @@ llama_model_has_decoder = _fact(lambda model: model.metadata.get("general.archit
 llama_model_has_encoder = _fact(
     lambda model: model.metadata.get("general.architecture") in ("t5", "t5encoder")
 )
-llama_model_is_recurrent = llama_model_is_hybrid = llama_model_is_diffusion = _fact(lambda model: False)
+llama_model_is_recurrent = _fact(lambda model: model.metadata.get("general.architecture") == "rwkv6")
+llama_model_is_hybrid = _fact(
+    lambda model: model.metadata.get("general.architecture") in ("granitehybrid", "qwen35", "qwen35moe")
+)
+llama_model_is_diffusion = _fact(lambda model: False)
 llama_load_model_from_file, llama_free_model = llama_model_load_from_file, llama_model_free
 
 
