@@ -1,6 +1,7 @@
 """An encoder-decoder, through every way in."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -160,3 +161,11 @@ def test_the_server_and_the_drop_in(path, model):
         llama.eval([5])
     with pytest.raises(UnsupportedError, match="an encoder-decoder"):
         llama_cpp.llama_decode(llama.ctx, llama_cpp.llama_batch_init(1, 0, 1))
+
+
+def test_a_tied_output_is_scaled_unless_the_file_says_otherwise(tmp_path):
+    path, rows = replace(TINY["t5"], present="ffn_gate.weight").write(tmp_path / "model.gguf"), []
+    for overrides in [{}, {"t5.logit_scale": 1.0}]:
+        with puna.Model(path, threads=1, overrides=overrides) as model:
+            model.generate("the", max_tokens=1, stopping_criteria=lambda _, logits: rows.append(logits))
+    np.testing.assert_allclose(rows[0] * 96**0.5, rows[1], rtol=1e-6)
