@@ -77,7 +77,10 @@ class Llama:
         return c.llama_sampler_sample(self.sampler, self.context, row)
 
     def forget(self, position=0):
-        c.llama_memory_seq_rm(c.llama_get_memory(self.context), -1, position, -1)
+        if position:
+            c.llama_memory_seq_rm(c.llama_get_memory(self.context), -1, position, -1)
+        else:  # A recurrent state refuses the call above.
+            c.llama_memory_clear(c.llama_get_memory(self.context), False)
 
     def logits(self, tokens):
         self.forget()
