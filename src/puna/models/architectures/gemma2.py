@@ -10,8 +10,7 @@ def build(source: Source) -> Results:
     stack = Stack(source)
     # The earliest files have none of these three keys.
     window = source.count("attention.sliding_window", 4096)
-    score_cap = source.positive("attn_logit_softcapping", 50.0)
-    logit_cap = source.positive("final_logit_softcapping", 30.0)
+    score_cap, logit_cap = _cap(source, "attn", 50.0), _cap(source, "final", 30.0)
     x = stack.embedding() * stack.width**0.5
     for layer in stack.layers():
         slides = has_window(layer, period=2)
@@ -25,3 +24,9 @@ def build(source: Source) -> Results:
         x += layer.rms_norm("post_attention_norm", attended)
         x += layer.rms_norm("post_ffw_norm", feed_forward(layer, x))
     return stack.results(stack.rms_norm("output_norm", x), softcap=logit_cap)
+
+
+def _cap(source: Source, kind: str, default: float) -> float:
+    """A file says that it has none with a huge one, which would only cost precision."""
+    cap = source.positive(f"{kind}_logit_softcapping", default)
+    return cap if cap < 1e5 else 0.0
