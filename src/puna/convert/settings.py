@@ -25,10 +25,12 @@ class Settings(Metadata):
             raise ModelFileError(f"{self.origin} key {key!r} must be a list of objects")
         return [Settings(item, f"{self.origin}'s {key}") for item in items]
 
-    def size(self, key: str, default: int | Required = REQUIRED) -> int:
+    def size(
+        self, key: str, default: int | Required = REQUIRED, *, least: int = 1, most: int = 2**32 - 1
+    ) -> int:
         value = self.integer(key, default)
-        if not isinstance(value, int) or not 0 < value < 2**32:
-            raise ModelFileError(f"{self.origin} key {key!r} must be from 1 to {2**32 - 1}, not {value}")
+        if not isinstance(value, int) or not least <= value <= most:
+            raise ModelFileError(f"{self.origin} key {key!r} must be from {least} to {most}, not {value}")
         return value
 
     def positive(self, key: str, default: float | Required = REQUIRED) -> float:

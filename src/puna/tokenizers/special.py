@@ -71,7 +71,10 @@ END_TEXTS = frozenset({
 })  # fmt: skip
 # These end nothing in a vocabulary that has one of the others. There, `<|end|>` parts the messages of
 # one reply, and `</s>` is an HTML tag.
-OVERRULED_BY = {"<|end|>": ("<|return|>", "<|flush|>"), "</s>": ("<|tool_response>", "<|plamo:eos|>")}
+OVERRULED_BY = {
+    "<|end|>": ("<|return|>", "<|flush|>"),
+    "</s>": ("<start_of_turn>", "<|tool_response>", "<|plamo:eos|>"),
+}
 
 
 def control_by_text(ids: Mapping[str, int]) -> list[int]:

@@ -14,6 +14,13 @@ from puna.tokenizers.vocabulary import TokenType
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _SPACE_TO_BAR = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _PREPEND_BAR = {"type": "Prepend", "prepend": "▁"}
+# Gemma's. It finds nothing to split, since spaces are bars by then.
+_SPLIT_AT_SPACES = {
+    "type": "Split",
+    "pattern": {"String": " "},
+    "behavior": "MergedWithPrevious",
+    "invert": False,
+}
 
 
 def read_tokenizer_json(file: Settings) -> TokenTable:
@@ -60,14 +67,16 @@ def _byte_level(
 
 
 def _sentencepiece(model: Settings, ids: dict[str, int], steps: list[Settings]) -> TokenTable:
-    space_prefix = False
+    space_prefix, has_bars = False, False
     for step in steps:
         if step.text("type") == "Metaspace" and not step.flag("split", True):
             step.allow_only("replacement", "▁")
             space_prefix |= step.text("prepend_scheme", "always") != "never"
         elif dict(step) == _PREPEND_BAR:
             space_prefix = True
-        elif dict(step) != _SPACE_TO_BAR:
+        elif dict(step) == _SPACE_TO_BAR:
+            has_bars = True
+        elif not (has_bars and dict(step) == _SPLIT_AT_SPACES):
             raise UnsupportedError(f"Puna cannot convert the step {dict(step)!r:.120} of {step.origin}")
 
     # GGUF keeps no merges for this scheme. The pair whose join scores highest merges first instead.
@@ -80,7 +89,9 @@ def _sentencepiece(model: Settings, ids: dict[str, int], steps: list[Settings]) 
             return Token(text, TokenType.BYTE)
         return Token(text, TokenType.UNKNOWN if text == unknown else TokenType.NORMAL, scores.get(text, -1e9))
 
-    keys = {"model": "llama", "pre": "default", "add_space_prefix": space_prefix}
+    keys: dict[str, Any] = {"model": "llama", "pre": "default", "add_space_prefix": space_prefix}
+    if "<|turn>" in ids and not space_prefix:  # Gemma 4 has a scheme of its own, which does keep them.
+        keys = {"model": "gemma4", "merges": [" ".join(pair) for pair in merges], "add_space_prefix": False}
     return TokenTable({id: token(text) for text, id in ids.items()}, keys)
 
 
