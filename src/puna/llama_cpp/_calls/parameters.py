@@ -22,12 +22,10 @@ CACHE_TYPES = {
 # The values that ask for nothing, where those are not just zero.
 _USUAL = {
     "n_gpu_layers": (0, -1), "split_mode": (1,), "lazy_mode": (1,), "use_extra_bufts": (True,),
-    "flash_attn_type": (0, -1), "offload_kqv": (True,), "op_offload": (True,), "swa_full": (True,),
-    "mul_mat_q": (True,),
+    "flash_attn_type": (0, -1), "offload_kqv": (True,), "op_offload": (True,), "mul_mat_q": (True,),
 }  # fmt: skip
 _SPEED_ONLY = """devices tensor_buft_overrides n_gpu_layers split_mode lazy_mode main_gpu tensor_split
-    use_extra_bufts no_host flash_attn_type moe_cache_size offload_kqv op_offload swa_full kv_unified
-    mul_mat_q"""
+    use_extra_bufts no_host flash_attn_type moe_cache_size offload_kqv op_offload kv_unified mul_mat_q"""
 _UNSUPPORTED = "no_alloc load_mtp ctx_type cb_eval abort_callback n_samplers"
 
 
@@ -52,6 +50,7 @@ def load_options(
         "batch_size": min(filter(None, (context.n_batch, context.n_ubatch, LARGEST_STEP))),
         "cache_type_k": _cache_type("type_k", context.type_k),
         "cache_type_v": _cache_type("type_v", context.type_v),
+        "swa_full": context.swa_full,
         "use_mmap": model.use_mmap and model.load_mode not in unmapped,
         "use_mlock": model.use_mlock or model.load_mode in locked,
         **_sizes(context, traits),

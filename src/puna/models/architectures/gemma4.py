@@ -1,5 +1,7 @@
 """Gemma 4's text model. Each size has some of: an embedding for each layer, shared keys, and experts."""
 
+import math
+
 from puna.errors import ModelFileError
 from puna.graph.tensor import Tensor, embed
 from puna.models.blocks import tanh_gelu
@@ -37,9 +39,9 @@ def _layer_inputs(stack: Stack, x: Tensor) -> list[Tensor]:
         return []
     width = size * stack.depth
     table = stack.tensor("per_layer_token_embd.weight", stack.source.vocabulary_size(), width)
-    projected = stack.linear("per_layer_model_proj", x, width) * x.width**-0.5
-    both: Tensor = stack.rms_norm("per_layer_proj_norm", projected, size) + embed(table) * size**0.5
-    return (both * 0.5**0.5).split(*[size] * stack.depth)
+    projected = stack.linear("per_layer_model_proj", x, width) * (1 / math.sqrt(x.width))
+    both = stack.rms_norm("per_layer_proj_norm", projected, size) + embed(table) * math.sqrt(size)
+    return (both * math.sqrt(0.5)).split(*[size] * stack.depth)
 
 
 def _routed(layer: Layer, x: Tensor) -> Tensor:
