@@ -66,7 +66,7 @@ def _matrices(layer: Layer, rank: int, key_size: int, value_size: int) -> tuple[
     # Blocks run along rows, so a quantized matrix cannot be transposed as it is.
     try:
         keys = copied(slice(key_size)).to_floats().swapaxes(1, 2)
-    except NotImplementedError:
+    except (NotImplementedError, ValueError):  # The gguf package does not decode every format.
         raise UnsupportedError(f"tensor {both.name} cannot be transposed from {both.format.name}") from None
     format, numbers = ("F32", np.float32) if both.format.name in ("F32", "BF16") else ("F16", np.float16)
     data = np.ascontiguousarray(keys, numbers).ravel().view(np.uint8)
