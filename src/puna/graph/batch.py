@@ -40,6 +40,10 @@ class Chunk(NamedTuple):
         """The tokens that have to pass the last layer."""
         return self.picked or self.states or range(len(self.tokens) - self.outputs, len(self.tokens))
 
+    def among(self, kind: str) -> Sequence[int]:
+        """The tokens that a tensor with this kind of rows has a row for."""
+        return self.selected if kind == "selected" else range(len(self.tokens))
+
 
 Batch: TypeAlias = Sequence[Chunk]
 Records: TypeAlias = NDArray[np.uint8]  # A row for each token, of all that the cache keeps for it.

@@ -57,7 +57,8 @@ class Interpreter:
             case ops.MatMul(weight):
                 return _by_experts(weight.to_floats().astype(float), *inputs)
             case ops.Rope() as rope:
-                return _rotate(rope, inputs[0], [position for chunk in batch for position in chunk.positions])
+                positions = [chunk.positions[n] for chunk in batch for n in chunk.among(tensor.rows.kind)]
+                return _rotate(rope, inputs[0], positions)
             case ops.Attention() as attention:
                 return self._memory.attend(tensor, attention, inputs, batch)
             case ops.Convolve() | ops.Recur() as recurrent:
@@ -142,7 +143,7 @@ def _by_experts(weights: Array, x: Array, routing: Array) -> Array:
 def _rotate(rope: ops.Rope, x: Array, positions: list[int]) -> Array:
     pairs = np.arange(len(rope.frequencies))
     first, second = (pairs, pairs + len(pairs)) if rope.halves else (2 * pairs, 2 * pairs + 1)
-    heads = x.reshape(len(x), -1, rope.head_size).copy()
+    heads = x.reshape(len(x), x.shape[1] // rope.head_size, rope.head_size).copy()
     turns = rope.magnitude * np.exp(1j * np.outer(positions, rope.frequencies))
     turned = (heads[..., first] + 1j * heads[..., second]) * turns[:, None]
     heads[..., first], heads[..., second] = turned.real, turned.imag

@@ -5,7 +5,7 @@ from typing import Literal
 
 from puna.formats.tensor import StoredTensor
 from puna.graph import ops
-from puna.graph.tensor import Rows, Tensor, in_order, require
+from puna.graph.tensor import TOKEN_ROWS, Rows, Tensor, in_order, require
 
 
 def attention(
@@ -26,6 +26,7 @@ def attention(
 ) -> Tensor:
     """Attentions that are given the very same keys and values share one cache.
 
+    The queries may be those of the selected tokens alone.
     One that sees the prompt has keys and values from an encoder, which shares no tensor with the decoder.
     """
     reach = bias_table.width // heads // 2 if bias_table else 0
@@ -36,7 +37,7 @@ def attention(
     )  # fmt: skip
     widths = (heads * op.key_size, kv_heads * op.key_size, kv_heads * op.value_size)
     require(heads % kv_heads == 0 and (query.width, key.width, value.width) == widths, "whole heads")
-    require(query.rows == key.rows == value.rows == Rows("tokens"), "a row for each token")
+    require(query.rows in TOKEN_ROWS and key.rows == value.rows == Rows("tokens"), "a row for each token")
     require(not (slopes and bias_table) and (causal or not window), "one bias, and a window that is causal")
     require(sees == "all" or (causal == (sees == "reply") and not window), "a decoder that is causal")
     extras = {slopes: heads, bias_table: heads * (2 * reach + 1), sinks: heads}
@@ -54,6 +55,7 @@ def cross_attentions(*results: Tensor) -> list[Tensor]:
 def latent_attention(query: Tensor, key: Tensor, value_size: int, scale: float) -> Tensor:
     """All heads share one key for each token, and its last columns are their value."""
     _, value = key.split(key.width - value_size, value_size)
+    require(query.rows == key.rows, "a query for each token")
     plain = attention(query, key, value, query.width // key.width, 1, scale)
     assert isinstance(plain.op, ops.Attention)
     return replace(plain, op=replace(plain.op, is_latent=True))

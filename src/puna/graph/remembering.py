@@ -19,15 +19,15 @@ class Memory:
         self._states: dict[tuple[Tensor, int | None], Array] = {}
 
     def attend(self, tensor: Tensor, op: ops.Attention, inputs: list[Array], batch: Batch) -> Array:
-        rows, results = zip(*inputs[:3], strict=True), []
+        queries, rows, results = iter(inputs[0]), zip(*inputs[1:3], strict=True), []
         for chunk in batch:
             end = chunk.first_slot + len(chunk.tokens)
             pages = (op.window and chunk.window_pages) or chunk.pages
             places = [(tensor, pages[slot // PAGE_TOKENS], slot % PAGE_TOKENS) for slot in range(end)]
-            own = {slot: next(rows) for slot in range(chunk.first_slot, end)}
-            for slot, (_, key, value) in own.items():
+            for slot, (key, value) in zip(range(chunk.first_slot, end), rows, strict=False):
                 self._cache[places[slot]] = key.reshape(op.kv_heads, -1), value.reshape(op.kv_heads, -1)
-            for slot, (query, _, _) in own.items():
+            for token, query in zip(chunk.among(tensor.rows.kind), queries, strict=False):
+                slot = chunk.first_slot + token
                 first = chunk.encoded if op.sees == "reply" else 0
                 visible = np.arange(first, slot + 1 if op.causal else chunk.encoded or end)[-op.window :]
                 keys, values = zip(*(self._cache[places[each]] for each in visible), strict=True)
@@ -38,7 +38,7 @@ class Memory:
                 results.append(
                     np.einsum("hgs,shd->hgd", weights.reshape(scores.shape), np.array(values)).ravel()
                 )
-        return np.array(results)
+        return np.reshape(results, (-1, tensor.width))
 
     def recur(self, tensor: Tensor, op: ops.Recurrent, inputs: list[Array], batch: Batch) -> Array:
         rows, results = (

@@ -27,6 +27,9 @@ class Rows:
         return 1 if self.routing is None else self.routing.width // 2
 
 
+TOKEN_ROWS = (Rows("tokens"), Rows("selected"))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
     op: ops.Op
@@ -85,7 +88,7 @@ class Tensor:
         return Tensor(ops.Spread(times), (self,), self.rows, self.width * times)
 
     def rope(self, rope: ops.Rope) -> "Tensor":
-        require(self.rows == Rows("tokens") and self.width % rope.head_size == 0, "whole heads of tokens")
+        require(self.rows in TOKEN_ROWS and self.width % rope.head_size == 0, "whole heads of tokens")
         require(0 < 2 * len(rope.frequencies) <= rope.head_size, "pairs that fit in a head")
         return self._with(rope)
 

@@ -16,8 +16,8 @@ from puna.kernels.kv_cache import SEGMENT_FIELDS, SEGMENT_TOKENS
 from puna.kernels.recurrence import LEG_FIELDS
 from puna.kernels.tasks import row_stride
 
-KINDS = ("tokens", "selected", "outputs", "segments", "chunks")
-LISTS = (*KINDS, "positions", "types", "pages", "window_pages", "legs")
+KINDS = ("tokens", "selected", "outputs", "segments", "chunks", "selected_segments")
+LISTS = (*KINDS, "positions", "types", "pages", "window_pages", "legs", "selected_positions")
 
 
 class Inputs:
@@ -27,6 +27,9 @@ class Inputs:
         max_tokens, page_count = settings.max_tokens, settings.page_count
         self.max_tokens, self.max_outputs, self._page_count = max_tokens, max_outputs, page_count
         self._has_windows = settings.window_page_count > 0
+        self._selects_queries = any(
+            isinstance(each.op, ops.Attention | ops.Rope) and each.rows.kind == "selected" for each in tensors
+        )
         self._state_count = settings.state_count * any(isinstance(each.op, ops.Recurrent) for each in tensors)
         tables = [each.op for each in tensors if isinstance(each.op, ops.Embed)]
         self._limits = {"pages": page_count}  # The numbers in these lists are used as indices.
@@ -37,6 +40,7 @@ class Inputs:
         self._counts = np.zeros(len(KINDS), np.int64)
         # Sequences share pages, so each may list them all. Only the part in use takes memory.
         per_token = {"segments": SEGMENT_FIELDS, "pages": page_count, "chunks": 2, "legs": LEG_FIELDS}
+        per_token["selected_segments"] = SEGMENT_FIELDS
         per_token["window_pages"] = page_count if self._has_windows else 1
         self.lists = {name: allocate(4 * max_tokens * per_token.get(name, 1)) for name in LISTS}
         self.vectors = (
@@ -52,7 +56,7 @@ class Inputs:
     def fill(self, batch: Batch) -> None:
         """Kernels check nothing, so this checks everything."""
         lists: dict[str, list[int]] = {name: [] for name in LISTS}
-        tokens, selected, outputs, segments, chunks, positions, types, pages, window_pages, legs = (
+        tokens, selected, outputs, segments, chunks, runs, positions, types, pages, window_pages, legs, _ = (
             lists.values()
         )
         given = []
@@ -63,6 +67,9 @@ class Inputs:
             for start in range(0, count, SEGMENT_TOKENS):
                 size = min(SEGMENT_TOKENS, count - start)
                 segments += row + start, size, first + start, chunk.encoded or end, len(pages)
+            if self._selects_queries:
+                runs += _selected_segments(chunk, len(selected), len(pages))
+                lists["selected_positions"] += [chunk.positions[each] for each in own]
             tokens += chunk.tokens
             positions += chunk.positions
             types += chunk.types or [0] * count
@@ -89,7 +96,7 @@ class Inputs:
         for view, numbers in zip(self._views, lists.values(), strict=True):
             struct.pack_into(f"{len(numbers)}i", view, 0, *numbers)
         counts = len(tokens), len(selected), len(outputs), len(segments) // SEGMENT_FIELDS, len(batch)
-        struct.pack_into("5q", self._counts_view, 0, *counts)
+        struct.pack_into("6q", self._counts_view, 0, *counts, len(runs) // SEGMENT_FIELDS)
 
     def _legs(self, chunk: Chunk, row: int) -> list[int]:
         """The slot after the last is never written, and so serves as the state before any token."""
@@ -120,3 +127,12 @@ class Inputs:
             len(chunk.pages), self._page_count
         ):
             raise InputError("a chunk lacks pages for its tokens")
+
+
+def _selected_segments(chunk: Chunk, row: int, first_page: int) -> list[int]:
+    """They make whole segments if they are neighbours, and otherwise one each."""
+    own, end = chunk.selected, chunk.encoded or chunk.first_slot + len(chunk.tokens)
+    size, fields = SEGMENT_TOKENS if isinstance(own, range) and own.step == 1 else 1, list[int]()
+    for start in range(0, len(own), size):
+        fields += row + start, min(size, len(own) - start), chunk.first_slot + own[start], end, first_page
+    return fields

@@ -72,13 +72,14 @@ class Keeping:
         cache = self.store(tensor, op, *fresh) if fresh else self._cache(tensor, op)
         if op.is_latent:
             return self._latent(op, out, queries, cache, *self._segments(op))
+        segments = self._segments(op, "segments" if tensor.rows.kind == "tokens" else "selected_segments")
         extras = [values_of(each) for each in tensor.inputs[3:]]
         if op.bias == "table":
             extras[0] = np.pad(extras[0].reshape(op.heads, -1), [(0, 0), (LANES, LANES)], "edge").ravel()
         group = heads_in_a_task(op, settings.threads)
         kernel = attend(settings.cache_types.layout(op), op, group)
-        tasks = Tasks(self._inputs.count("segments"), op.heads // group, most=settings.max_tokens)
-        return self._schedule.add(kernel, tasks, out, queries, cache, *self._segments(op), *extras)
+        tasks = Tasks(segments[0], op.heads // group, most=settings.max_tokens)
+        return self._schedule.add(kernel, tasks, out, queries, cache, *segments, *extras)
 
     def _latent(self, op: ops.Attention, out: Buffer, *arguments: Argument) -> Buffer:
         layout, add = self._settings.cache_types.layout(op), self._schedule.add
@@ -120,9 +121,9 @@ class Keeping:
             caches[name] = LayerCache(layout, allocate(layout.size(page_count)), rope)
         return Buffer(caches[name].pages.size, lasting=True, address=caches[name].pages.ctypes.data)
 
-    def _segments(self, op: ops.Attention) -> list[Argument]:
+    def _segments(self, op: ops.Attention, kind: str = "segments") -> list[Argument]:
         pages = self._inputs.lists["window_pages" if self._slides(op) else "pages"]
-        return [self._inputs.count("segments"), self._inputs.lists["segments"], pages]
+        return [self._inputs.count(kind), self._inputs.lists[kind], pages]
 
     def _slides(self, op: ops.Attention) -> bool:
         return op.window > 0 and self._settings.window_page_count > 0

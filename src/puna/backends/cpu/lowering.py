@@ -71,7 +71,7 @@ class Lowering:
                 kernel = embed_rows(table.format, tensor.width, takes_vectors=tensor is self._first_table)
                 return add(kernel, each_row, out, table.data, self._inputs.lists[by], self._inputs.vectors)
             case ops.Rope() as rope:
-                turns = self._once(rope, lambda: self._turns(rope))
+                turns = self._once((rope, tensor.rows), lambda: self._turns(rope, tensor.rows))
                 return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)
             case ops.Route() as op:
                 bias = (padded_row(values_of(each)) for each in tensor.inputs[1:])
@@ -183,9 +183,9 @@ class Lowering:
             lambda: self.schedule.add(group_by_expert(grouping), Tasks(), Buffer(grouping.size), *arguments),
         )
 
-    def _turns(self, rope: ops.Rope) -> Buffer:
-        rows, width = Rows("tokens"), turns_width(rope)
-        arguments = padded_row(column_frequencies(rope)), self._inputs.lists["positions"]
+    def _turns(self, rope: ops.Rope, rows: Rows) -> Buffer:
+        width, positions = turns_width(rope), "positions" if rows.kind == "tokens" else "selected_positions"
+        arguments = padded_row(column_frequencies(rope)), self._inputs.lists[positions]
         kernel = compute_turns(width, rope.magnitude)
         return self.schedule.add(kernel, self._each(rows), self._float_buffer(rows, width), *arguments)
 
