@@ -1,9 +1,15 @@
+import numpy as np
 import pytest
 
 from puna.errors import ModelFileError
 from puna.formats.reader import read_gguf
+from puna.graph import ops
+from puna.graph.batch import Chunk
+from puna.graph.interpreter import Interpreter
+from puna.graph.tensor import in_order
 from puna.models import build_network
 from tests.designs import TINY
+from tests.kernels.harness import compiled
 from tests.tiny_models import write_gguf
 
 
@@ -25,3 +31,24 @@ def test_a_bad_file(name, key, value, message, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", metadata | {f"{name}.{key}": value}, tensors)
     with pytest.raises(ModelFileError, match=message):
         build_network(read_gguf(path))
+
+
+def test_only_the_wanted_tokens_pass_the_layers_that_share_keys(tmp_path):
+    states = build_network(read_gguf(TINY["gemma4"].write(tmp_path / "m.gguf"))).results["states"]
+    attentions = [each for each in in_order(states) if isinstance(each.op, ops.Attention)]
+    assert [each.rows.kind for each in attentions] == ["tokens", "tokens", "selected", "selected"]
+
+    tokens, positions, plan = list(range(60)), range(9, 69), compiled(states, max_tokens=240, page_count=8)
+    everything = plan.run([Chunk(tokens, positions, 0, [0, 1], 0, states=range(60))]).copy()
+    batch = [
+        Chunk(tokens, positions, 0, [0, 1], 0),
+        Chunk(tokens, positions, 0, [2, 3], 2, picked=[3, 50]),
+        Chunk(tokens, positions, 0, [4, 5], 0, states=range(5, 58)),
+        Chunk(tokens, positions, 0, [6, 7], 1),
+    ]
+    rows = plan.run(batch)
+    assert np.array_equal(rows, everything[[3, 50, *range(5, 58), 59]])
+    # The cache holds halves, whose precision is 5e-4. That can tip a tie between two experts.
+    errors = np.abs(rows - Interpreter(states).run(batch)).max(axis=1) / np.abs(rows).max()
+    assert np.quantile(errors, 0.9) < 2e-3
+    assert len(plan.run(batch[:1])) == len(Interpreter(states).run(batch[:1])) == 0

@@ -79,6 +79,7 @@ class _Attention:
             raise ModelFileError(
                 f"layer {layer.index} shares keys, but none with its window and heads has any"
             )
+        layer.is_last = layer.index == self._last_with_keys  # After it, no token needs another's row.
         query = layer.rms_norm("attn_q_norm", query, layer.key_size).rope(rope)
         return layer.output(layer.attend(query, *self._latest[kind], scale=1.0, window=window))
 
