@@ -217,3 +217,10 @@ def test_what_gguf_cannot_state_is_refused(converted):
         converted(files={"tokenizer.json": byte_level_tokenizer() | {"normalizer": {"type": "Lowercase"}}})
     with pytest.raises(ModelFileError, match="only 100 tokens"):
         converted(config={"vocab_size": 100})
+
+
+def test_several_opening_tokens_are_left_to_the_chat_template(converted, caplog):
+    opening = BOS_TEMPLATE | {"single": [{"SpecialToken": {"id": "<|im_end|>"}}, *BOS_TEMPLATE["single"]]}
+    file = converted(files={"tokenizer.json": byte_level_tokenizer() | {"post_processor": opening}})
+    assert keys(file)["add_bos_token"] is False
+    assert "raw prompt must spell them" in caplog.text

@@ -44,6 +44,11 @@ def special_tokens(checkpoint: Checkpoint, table: TokenTable) -> dict[str, Any]:
         )
 
     before, after = [ids.get(text) for text in table.before or []], [ids.get(text) for text in table.after]
+    if len(before) > 1 and not after:  # As GLM's does.
+        logger.warning(
+            "GGUF cannot open every text with %s, so a raw prompt must spell them out", table.before
+        )
+        table.before, before = [], []
     closing = "seperator" if table.keys["model"] == "bert" else "eos"
     if before not in ([], [roles.get("bos", -1)]) or after not in ([], [roles.get(closing, -1)]):
         raise UnsupportedError(
