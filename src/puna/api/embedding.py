@@ -13,6 +13,7 @@ from puna.api.results import Ranked
 from puna.engine.encoding import Encoding
 from puna.errors import CancelledError, InputError, ModelFileError, PromptTooLongError
 from puna.models.network import POOLED_ROWS, POOLINGS, Pooling
+from puna.tokenizers.reranking import rerank_prompt
 
 Text: TypeAlias = str | Sequence[int]
 Rows: TypeAlias = NDArray[np.float32]
@@ -71,6 +72,8 @@ class Embedder:
         return self._fitted(tokens, f"text {index}")
 
     def _pair(self, query: str, document: str, index: int) -> tuple[list[int], list[int] | None]:
+        if template := self._prompts.rerank_template:
+            return self._question(template, query, document, index), None
         tokens, second = self._prompts.with_vocabulary().encode_pair(query, document)
         if second + 2 > self._runtime.context:
             raise PromptTooLongError(
@@ -78,6 +81,18 @@ class Embedder:
             )
         tokens = self._fitted(tokens, f"with the query, document {index}")
         return tokens, [0] * second + [1] * (len(tokens) - second) if self._traits.token_types > 1 else None
+
+    def _question(self, template: str, query: str, document: str, index: int) -> list[int]:
+        if not (isinstance(query, str) and isinstance(document, str)):
+            raise InputError(f"the query and document {index} must be strings")
+        tokenizer, context = self._prompts.with_vocabulary(), self._runtime.context
+        tokens = rerank_prompt(tokenizer, template, query, document)
+        if len(tokens) <= context:
+            return tokens
+        if (own := len(rerank_prompt(tokenizer, template, query, ""))) >= context:
+            raise PromptTooLongError(f"the query has {own} tokens, which fill the context of {context}")
+        ending = rerank_prompt(tokenizer, template.rpartition("{document}")[2], query, "")
+        return self._fitted(tokens, f"with the query, document {index}")[: context - len(ending)] + ending
 
     def _fitted(self, tokens: list[int], name: str) -> list[int]:
         context, tokenizer = self._runtime.context, self._prompts.tokenizer
@@ -96,6 +111,8 @@ class Embedder:
         """For each input, the rows that its pooling takes the mean of."""
         engine, result, queue = self._runtime.engine, self._result(pooling), deque[Encoding]()
         queued, most = 0, QUEUED_STEPS * self._runtime.plan.max_tokens
+        if pooling == "rank" and self._traits.causal:
+            pooling = "last"  # No other token has seen the whole text.
         try:
             for tokens, types in inputs:
                 span = range(len(tokens))[POOLED_ROWS[pooling]]

@@ -58,6 +58,10 @@ class Prompts:
     def masks(self) -> Masks:
         return Masks(self.with_vocabulary())
 
+    @property
+    def rerank_template(self) -> str:
+        return self._metadata.text("tokenizer.chat_template.rerank", "")
+
     def prepare(self, prompt: Prompt, options: GenerationOptions, seed: int) -> Turn:
         grammar = grammar_of(options)
         if is_conversation(prompt):

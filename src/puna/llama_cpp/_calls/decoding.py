@@ -34,7 +34,7 @@ def llama_decode(ctx: ContextHandle, batch: llama_batch) -> int:
 def _run(ctx: ContextHandle, batch: llama_batch) -> int:
     entries = entries_of(batch, ctx)
     try:
-        ctx.outputs = _decode(ctx, entries) if ctx.causal else _encode(ctx, entries)
+        ctx.outputs = _decode(ctx, entries) if ctx.causal and ctx.pooling != "rank" else _encode(ctx, entries)
     except PromptTooLongError as error:
         logger.warning("llama_decode: %s", error)
         return 1
