@@ -27,7 +27,7 @@ class HalfCache(transformers.DynamicCache):
         return super().update(keys.half().float(), values.half().float(), *others, **keywords)
 
 
-def random_checkpoint(folder, kind, settings):
+def random_checkpoint(folder, kind, settings, published_as=None):
     """A model that transformers makes, and the file that Puna converts it to."""
     tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     torch.manual_seed(0)
@@ -37,6 +37,9 @@ def random_checkpoint(folder, kind, settings):
         if parameter.ndim == 1:
             parameter += 0.3 * torch.randn_like(parameter)
     model.save_pretrained(folder)
+    if published_as:
+        config.architectures = [published_as]
+        config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     convert_to(folder, folder / "model.gguf", "f32")
     return model, folder / "model.gguf"

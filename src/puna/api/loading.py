@@ -15,6 +15,8 @@ from puna.formats.state import Origin, fingerprint
 from puna.jit.isa import InstructionSet
 from puna.models import Network, build_network
 from puna.models.network import Traits
+from puna.models.rope import short_context
+from puna.models.source import Source
 from puna.options import LoadOptions
 from puna.progress import Reporter
 
@@ -58,7 +60,21 @@ def read(path: Path, options: LoadOptions) -> GGUFFile:
     for key in options.overrides.keys() - file.metadata.keys():
         logger.warning("The file has no key %r to override, so it is added", key)
     overrides = {**options.overrides, **options.rope_keys(file.metadata.text("general.architecture", ""))}
-    return replace(file, metadata=file.metadata.overridden(overrides)) if overrides else file
+    file = replace(file, metadata=file.metadata.overridden(overrides)) if overrides else file
+    return file if options.vocab_only else _short_unless_asked(file, options.context)
+
+
+def _short_unless_asked(file: GGUFFile, context: int | None) -> GGUFFile:
+    """Only a context that was asked for selects LongRoPE's long factors, so that memory never does."""
+    source = Source(file)
+    if (short := short_context(source)) is None or (context or 0) > short:
+        return file
+    if not context:
+        logger.warning(
+            "The context is %d tokens. Ask for more, up to %d, and the model uses its RoPE for long texts",
+            short, source.count("context_length"),
+        )  # fmt: skip
+    return replace(file, metadata=file.metadata.overridden({source.key("context_length"): short}))
 
 
 def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:

@@ -1,6 +1,7 @@
 """A config's RoPE settings, in GGUF's terms."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.convert.settings import Settings
+from puna.convert.weights import Weight
 from puna.errors import ModelFileError, UnsupportedError
 
 
@@ -17,6 +19,18 @@ class Rope:
 
     metadata: dict[str, Any] = field(default_factory=dict)
     divisors: NDArray[np.float64] | None = None
+    by_length: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # LongRoPE's, short and long.
+
+    def tensors(self) -> Iterator[tuple[str, Weight]]:
+        if self.divisors is not None:
+            yield "rope_freqs.weight", Weight.of(self.divisors)
+        for length, divisors in self.by_length.items():
+            yield f"rope_factors_{length}.weight", Weight.of(divisors)
+
+
+def rope_section(config: Settings) -> Settings:
+    """transformers 5 gathers under one new name what earlier versions spread over two places."""
+    return config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
 
 
 def read_rope(
@@ -32,21 +46,10 @@ def read_rope(
 
     `yarn_by_keys` is for one whose files have no place for divisors.
     """
-    # transformers 5 gathers under one new name what earlier versions spread over two places.
-    rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    rope = rope_section(config)
     if any(isinstance(value, dict) for value in rope.values()):
         raise UnsupportedError(f"{rope.origin} differs between layers, which Puna cannot convert")
-    if default_share is None:
-        for settings in (config, rope):
-            settings.allow_only("partial_rotary_factor", 1)
-    else:
-        share = rope.positive(
-            "partial_rotary_factor", config.positive("partial_rotary_factor", default_share)
-        )
-        if share > 1 or (head_size := int(head_size * share)) % 2 or not head_size:
-            raise ModelFileError(
-                f"a partial_rotary_factor of {share} does not give pairs of a head's columns"
-            )
+    head_size = turned_columns(config, head_size, default_share)
     base = rope.positive("rope_theta", config.positive("rope_theta", default_base))
     trained = config.size(
         "original_max_position_embeddings", rope.size("original_max_position_embeddings", context)
@@ -67,6 +70,20 @@ def read_rope(
             raise UnsupportedError(f"Puna cannot convert the RoPE scaling {other!r}")
     metadata = {"rope.freq_base": base, "rope.dimension_count": head_size}
     return Rope(metadata | scaling.metadata, scaling.divisors)
+
+
+def turned_columns(config: Settings, head_size: int, default_share: float | None) -> int:
+    rope, key = rope_section(config), "partial_rotary_factor"
+    if default_share is None:
+        config.allow_only(key, 1)
+        rope.allow_only(key, 1)
+        return head_size
+    columns = int(head_size * rope.positive(key, config.positive(key, default_share)))
+    if columns % 2 or not 0 < columns <= head_size:
+        raise ModelFileError(
+            f"config.json's {key} turns {columns} of {head_size} columns, but RoPE needs pairs"
+        )
+    return columns
 
 
 def _llama3(rope: Settings, base: float, head_size: int, trained: int) -> Rope:

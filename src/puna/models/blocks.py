@@ -9,6 +9,7 @@ from puna.graph.tensor import Tensor, parameter
 from puna.models.source import Source
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
+_EPSILON, _RMS_EPSILON = "attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon"
 
 
 def tanh_gelu(x: Tensor) -> Tensor:
@@ -54,13 +55,16 @@ class Blocks:
         return self._weighted(name, x.rms_norm(self.rms_epsilon, size), size or x.width)
 
     def layer_norm(self, name: str, x: Tensor) -> Tensor:
-        return self._weighted(
-            name, x.center().rms_norm(self.source.positive("attention.layer_norm_epsilon")), x.width
-        )
+        return self._weighted(name, x.center().rms_norm(self._epsilon(_EPSILON, _RMS_EPSILON)), x.width)
 
     @property
     def rms_epsilon(self) -> float:
-        return self.source.positive("attention.layer_norm_rms_epsilon")
+        return self._epsilon(_RMS_EPSILON, _EPSILON)
+
+    def _epsilon(self, own: str, other: str) -> float:
+        """llama.cpp's converter goes by a config's word for it, and so may write the other key, or both."""
+        has_other = self.source.has_key(other)
+        return self.source.positive(other if has_other and not self.source.has_key(own) else own)
 
     def _weighted(self, name: str, x: Tensor, size: int) -> Tensor:
         return self._biased(name, x * self.vector(f"{name}.weight", size, x.width // size), size)

@@ -9,6 +9,8 @@ from puna.errors import ModelFileError, UnsupportedError
 from puna.graph.ops import Rope
 from puna.models.source import Source
 
+_SHORT, _LONG = "rope_factors_short.weight", "rope_factors_long.weight"
+
 
 def read_rope(
     source: Source,
@@ -29,10 +31,10 @@ def read_rope(
     if for_window:
         return _rounded(head_size, frequencies, halves, 1.0)
     if source.has("rope_freqs.weight"):
-        divisors = source.tensor("rope_freqs.weight", columns // 2).to_floats()
-        if not (divisors > 1e-6).all():
-            raise ModelFileError("tensor rope_freqs.weight has factors that are not positive")
-        frequencies /= divisors
+        frequencies /= _divisors(source, "rope_freqs.weight", columns)
+    elif source.has(_LONG):
+        short, long = (_divisors(source, name, columns) for name in (_SHORT, _LONG))
+        frequencies /= long if source.count("context_length") > original_context(source) else short
 
     kind = source.metadata.text(source.key("rope.scaling.type"), "linear")
     stretch = source.positive("rope.scaling.factor", source.positive("rope.scale_linear", 1.0))
@@ -43,9 +45,33 @@ def read_rope(
         stretched = _yarn_ramp(source, columns, base, source.flag("rope.scaling.yarn_truncate", truncate))
         frequencies *= 1 - stretched + stretched / stretch
         magnitude *= source.positive("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(stretch, 1)))
-    elif kind != "none":
-        raise UnsupportedError(f"RoPE scaling {kind!r} is not supported; Puna has none, linear and yarn")
+    elif kind not in ("none", "longrope"):
+        raise UnsupportedError(
+            f"RoPE scaling {kind!r} is not supported; Puna has none, linear, yarn and longrope"
+        )
     return _rounded(head_size, frequencies, halves, magnitude)
+
+
+def original_context(source: Source) -> int:
+    return source.count("rope.scaling.original_context_length", 0, least=0) or source.count("context_length")
+
+
+def short_context(source: Source) -> int | None:
+    """If a model has other frequencies for longer texts (LongRoPE), the length up to which it uses the first.
+
+    A token's logits cannot depend on what follows it, so `read_rope` chooses once, by `context_length`.
+    """
+    if not source.has(_LONG) or (context := original_context(source)) >= source.count("context_length"):
+        return None
+    short, long = (_divisors(source, name, 2 * source.size(_LONG)) for name in (_SHORT, _LONG))
+    return None if np.array_equal(short, long) else context
+
+
+def _divisors(source: Source, name: str, columns: int) -> NDArray[np.float32]:
+    divisors = source.tensor(name, columns // 2).to_floats()
+    if not (divisors > 1e-6).all():
+        raise ModelFileError(f"tensor {name} has factors that are not positive")
+    return divisors
 
 
 def _rounded(head_size: int, frequencies: NDArray[np.float64], halves: bool, magnitude: float) -> Rope:
@@ -56,9 +82,7 @@ def _rounded(head_size: int, frequencies: NDArray[np.float64], halves: bool, mag
 
 def _yarn_ramp(source: Source, columns: int, base: float, truncate: bool) -> NDArray[np.float64]:
     """How far each pair is stretched: 0 if it turned often in the original context, 1 if rarely."""
-    context = source.count("rope.scaling.original_context_length", 0, least=0) or source.count(
-        "context_length"
-    )
+    context = original_context(source)
     if base <= 1:
         raise ModelFileError(f"YaRN needs {source.key('rope.freq_base')} above 1, not {base}")
 

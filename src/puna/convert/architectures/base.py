@@ -1,7 +1,7 @@
 """What a conversion needs of any architecture."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from puna.convert.checkpoint import Checkpoint
@@ -32,8 +32,11 @@ class Architecture(ABC):
         self.layers = config.size("num_hidden_layers")
         self.context = config.size("max_position_embeddings")
         self.width = config.size("hidden_size")
-        self.ffn_width = config.size("intermediate_size")
+        self.ffn_width = self.read_ffn_width()
         self.heads = config.size("num_attention_heads")
+
+    def read_ffn_width(self) -> int:
+        return self.config.size("intermediate_size")
 
     def metadata(self) -> dict[str, Any]:
         """The keys that go under the architecture's name."""
@@ -56,6 +59,18 @@ class Architecture(ABC):
         yield f"{name}.weight", self.checkpoint.take(f"{source}.weight", rows, columns)
         if bias:
             yield f"{name}.bias", self.checkpoint.take(f"{source}.bias", rows)
+
+    def blocks(self, prefix: str, layer: Callable[[str, int], Tensors]) -> Tensors:
+        for index in range(self.layers):
+            for name, weight in layer(f"{prefix}.{index}", index):
+                yield f"blk.{index}.{name}", weight
+
+    def output(self, source: str, embedding: Weight, tied: bool) -> Tensors:
+        """A file without this matrix uses the embedding."""
+        if not tied or source in self.checkpoint:
+            output = self.checkpoint.take(source, *embedding.shape)
+            if not (tied and output.equals(embedding)):
+                yield "output.weight", output
 
     def _text_settings(self, config: Settings) -> Settings:
         """A model that also sees or hears has those for text in a section."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from puna.convert.architectures.base import Architecture, Tensors
 from puna.convert.checkpoint import Checkpoint
 from puna.convert.rope import Rope, read_rope
-from puna.convert.weights import Weight, with_adjacent_pairs
+from puna.convert.weights import with_adjacent_pairs
 from puna.errors import ModelFileError
 
 logger = logging.getLogger(__name__)
@@ -29,9 +29,11 @@ class Decoder(Architecture):
     # What transformers assumes when a config is silent.
     default_rope_base: ClassVar[float] = 10_000.0
     default_norm_epsilon: ClassVar[float] = 1e-6
+    default_rotary_share: ClassVar[float | None] = None  # Of a head. With None, RoPE must turn it all.
     activations: ClassVar[tuple[str, ...]] = ("silu", "swish")
     norm_offset: ClassVar[float] = 0.0  # Its norms add this to their weights. In GGUF it is added already.
     has_head_norms: ClassVar[bool] = False
+    output_projection: ClassVar[str] = "o_proj"
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
@@ -49,7 +51,9 @@ class Decoder(Architecture):
         self.has_qkv_bias = self.has_output_bias = config.flag("attention_bias", False)
 
     def read_rope(self) -> Rope:
-        return read_rope(self.config, self.head_size, self.context, self.default_rope_base)
+        return read_rope(
+            self.config, self.head_size, self.context, self.default_rope_base, self.default_rotary_share
+        )
 
     def metadata(self) -> dict[str, Any]:
         return super().metadata() | {
@@ -60,6 +64,7 @@ class Decoder(Architecture):
                 "rms_norm_eps", self.default_norm_epsilon
             ),
             **self.rope.metadata,
+            **({} if self.config.flag("is_causal", True) else {"attention.causal": False}),
         }
 
     def cut_to_window(self, default: int | None) -> dict[str, Any]:
@@ -81,20 +86,13 @@ class Decoder(Architecture):
         take, is_bare = self.checkpoint.take, "embed_tokens.weight" in self.checkpoint
         root = "" if is_bare else f"{self.root}."
         self.checkpoint.pass_over(*_OTHER_PARTS, *(f"model.{each}" for each in _OTHER_PARTS))
-        if self.rope.divisors is not None:
-            yield "rope_freqs.weight", Weight.of(self.rope.divisors)
+        yield from self.rope.tensors()
         embedding = take(f"{root}embed_tokens.weight", self.vocabulary_size, self.width)
         yield "token_embd.weight", embedding
-        for index in range(self.layers):
-            for name, weight in self.layer(f"{root}layers.{index}", index):
-                yield f"blk.{index}.{name}", weight
+        yield from self.blocks(f"{root}layers", self.layer)
         yield from self.norm("output_norm", f"{root}norm")
         head = "language_model.lm_head.weight" if root.startswith("language_model") else "lm_head.weight"
-        tied = is_bare or self.config.flag("tie_word_embeddings", False)
-        if not tied or head in self.checkpoint:
-            output = take(head, *embedding.shape)
-            if not (tied and output.equals(embedding)):
-                yield "output.weight", output
+        yield from self.output(head, embedding, is_bare or self.config.flag("tie_word_embeddings", False))
 
     def norm(self, name: str, source: str, size: int | None = None) -> Tensors:
         weight = self.checkpoint.take(f"{source}.weight", size or self.width)
@@ -117,7 +115,9 @@ class Decoder(Architecture):
         ]:
             yield name, with_adjacent_pairs(weight, self.head_size) if self.adjacent_rope_pairs else weight
         yield from self.linear("attn_v", f"{prefix}.v_proj", keys, self.width, bias)
-        yield from self.linear("attn_output", f"{prefix}.o_proj", self.width, queries, self.has_output_bias)
+        yield from self.linear(
+            "attn_output", f"{prefix}.{self.output_projection}", self.width, queries, self.has_output_bias
+        )
         for part in "qk" if self.has_head_norms else ():
             yield from self.norm(f"attn_{part}_norm", f"{prefix}.{part}_norm", self.head_size)
 
@@ -126,3 +126,8 @@ class Decoder(Architecture):
         yield from self.linear("ffn_gate", f"{prefix}.mlp.gate_proj", self.ffn_width, self.width, bias)
         yield from self.linear("ffn_up", f"{prefix}.mlp.up_proj", self.ffn_width, self.width, bias)
         yield from self.linear("ffn_down", f"{prefix}.mlp.down_proj", self.width, self.ffn_width, bias)
+
+    def fused_feed_forward(self, prefix: str) -> Tensors:
+        """The gate stays above the up matrix."""
+        yield from self.linear("ffn_up", f"{prefix}.mlp.gate_up_proj", 2 * self.ffn_width, self.width)
+        yield from self.linear("ffn_down", f"{prefix}.mlp.down_proj", self.width, self.ffn_width)

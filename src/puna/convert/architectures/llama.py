@@ -13,7 +13,7 @@ class Llama(Decoder):
 
 
 class Mistral(Llama):
-    checkpoints = frozenset({"MistralForCausalLM"})
+    checkpoints = frozenset({"MistralForCausalLM", "MinistralForCausalLM"})
     default_window: int | None = 4096
 
     def metadata(self) -> dict[str, Any]:
