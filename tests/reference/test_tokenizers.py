@@ -44,6 +44,7 @@ CASED = "tekken pixtral gpt-4o llama4 minimax-m2 kanana2 granite-embed-multi-97m
 DEPARTURES = {
     CASED: r"(?![a-zA-Z])[\p{Lu}\p{Lt}\p{Ll}]",
     "kimi-k2": r"[\p{Lu}\p{Lt}\p{M}]|(?![\u4e00-\u9fff])\p{Han}",
+    "youtu": r"[\p{Lu}\p{Lt}\p{M}]",
     "deepseek-llm deepseek-coder": r"(?![\0-\x7f])\s",
     "bert-bge": r"[\p{Mc}\p{Me}\p{Hangul}\v\f\x85]",
     "rwkv plamo": r"</?s>|^\ufeff",
@@ -140,7 +141,7 @@ def test_a_pre_tokenizer(pre, tmp_path):
         assert tokenizer.encode("", add_bos=True) == model.tokenize(b"", add_bos=True)
 
 
-@pytest.mark.parametrize("pre", ["kimi-k2", "tekken", "gpt-4o", "deepseek-llm", "deepseek-coder"])
+@pytest.mark.parametrize("pre", ["kimi-k2", "tekken", "gpt-4o", "youtu", "deepseek-llm", "deepseek-coder"])
 def test_where_llama_cpp_departs_the_publishers_library_agrees(pre):
     texts = random_texts(2000)
     keys, family = telling_keys(pre, texts), PRE_TOKENIZERS[pre]

@@ -48,6 +48,10 @@ LINES = r"[^\n]+|\n+"
 BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
 
 # Escaped, because an editor that normalizes Unicode would move the ends of these ranges.
+YOUTU_CJK = (
+    r"[\uac00-\ud7a3\u3131-\u318e]+|[\u3105-\u312f]+|[\u4e00-\u9fa5\u3040-\u30ff]+"
+    r"|[\u2014\u2018\u2019\u201c\u201d\u2026\u3001-\u303f\ufe30-\ufe4f\uff01\uff0c\uff1a\uff1b]+"
+)
 DEEPSEEK_CJK = r"[\u0800-\u9fa5\uac00-\ud7ff]+"
 DEEPSEEK_LETTERS = (
     r"\s?[A-Za-z\xb5\xc0-\xd6\xd8-\xf6\xf8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-\u0373"
@@ -84,7 +88,9 @@ _FAMILIES = {
     "glm4 glm5": PreTokenizer((LLAMA3,), ignore_merges=True),
     "minicpm5": PreTokenizer((THREE_DIGITS, LLAMA3), ignore_merges=True),
     """qwen2 deepseek-r1-qwen stablelm2 megrez hunyuan kormo f2llmv2 solar-open grok-2 bailingmoe
-    bailingmoe2 llada-moe""": PreTokenizer((QWEN2,)),
+    bailingmoe2 llada-moe domyn-edge""": PreTokenizer((QWEN2,)),
+    "ufakzeka": PreTokenizer((QWEN2.removeprefix(f"{CONTRACTION}|"),)),
+    "youtu": PreTokenizer((YOUTU_CJK, GPT4O.replace(THREE_DIGITS, DIGIT)), ignore_merges=True),
     "qwen35": PreTokenizer((QWEN35,)),
     "seed-coder": PreTokenizer((SEED_CODER,)),
     "laguna": PreTokenizer((LINES, QWEN2)),
