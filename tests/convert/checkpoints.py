@@ -77,7 +77,7 @@ def write_checkpoint(folder, tensors=None, config=None, files=None, shards=1):
     places = {tensor: names[index % shards] for index, tensor in enumerate(tensors)}
     for name in names:
         save_file(
-            {each: np.ascontiguousarray(tensors[each]) for each in tensors if places[each] == name},
+            {each: np.asarray(tensors[each], order="C") for each in tensors if places[each] == name},
             folder / name,
         )
     defaults = {

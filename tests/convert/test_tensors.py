@@ -242,3 +242,14 @@ def test_a_killed_conversion_leaves_no_model_and_the_next_clears_up(tmp_path):
     assert list(output.parent.iterdir()) == [output]
     assert [each.done for each in reports] == sorted({each.done for each in reports})
     assert (reports[0].done, reports[-1].done) == (0, reports[-1].total)
+
+
+def test_a_factor_on_top_of_the_magnitude_that_yarn_implies(converted):
+    scaling = {
+        "rope_type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 64,
+        "attn_factor": 0.878,
+    }
+    metadata = converted(config={"rope_scaling": scaling}).metadata
+    assert metadata["llama.rope.scaling.attn_factor"] == pytest.approx(0.878)

@@ -6,9 +6,10 @@ import pytest
 from puna.convert.settings import Settings
 from puna.convert.vocabulary.word_splitting import recognise_pre_tokenizer
 from puna.errors import ModelFileError, UnsupportedError
+from puna.formats.checkpoints import settings_files
 from puna.tokenizers import load_tokenizer
 from puna.tokenizers.pre_tokenizers import LLAMA3, PRE_TOKENIZERS, TEKKEN
-from tests.convert.checkpoints import BYTE_LEVEL, added, byte_level_tokenizer
+from tests.convert.checkpoints import BYTE_LEVEL, WIDTH, added, byte_level_tokenizer, dense_tensors, random
 from tests.tokenizers.samples import character_map
 
 PIECES = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "ab", "▁a"]
@@ -224,3 +225,23 @@ def test_several_opening_tokens_are_left_to_the_chat_template(converted, caplog)
     file = converted(files={"tokenizer.json": byte_level_tokenizer() | {"post_processor": opening}})
     assert keys(file)["add_bos_token"] is False
     assert "raw prompt must spell them" in caplog.text
+
+
+def test_t5_with_only_its_sentencepiece_model(converted):
+    files = {
+        "tokenizer.json": None,
+        "spiece.model": tokenizer_model(algorithm=1),
+        "tokenizer_config.json": {"extra_ids": 2},
+    }
+    tensors = dense_tensors() | {
+        name: random(267, WIDTH) for name in ("model.embed_tokens.weight", "lm_head.weight")
+    }
+    file = converted(tensors, config={"vocab_size": 267}, files=files)
+    assert keys(file)["tokens"][263:] == ["▁a", "<extra_id_1>", "<extra_id_0>", "[PAD266]"]
+    assert settings_files({"spiece.model"}.__contains__) == ["spiece.model"]
+
+
+def test_nfkc_becomes_nfc_with_a_warning(converted, caplog):
+    file = converted(files={"tokenizer.json": byte_level_tokenizer() | {"normalizer": {"type": "NFKC"}}})
+    assert keys(file)["normalizer.nfc"] is True
+    assert "not NFKC" in caplog.text

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import ml_dtypes  # noqa: F401  Importing it is what lets safetensors return BF1
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from puna.convert.fp8 import FP8, byte_offsets, scaled_matrix
 from puna.convert.settings import Settings
 from puna.convert.weights import Weight
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
@@ -32,6 +33,7 @@ class Checkpoint:
         self.name = name
         self.files = files
         self._taken: set[str] = set()
+        self._byte_offsets = cache(byte_offsets)
         if CONFIG not in files:
             raise ModelNotFoundError(f"{name} is not a Hugging Face checkpoint: it has no {CONFIG}")
         self.config = self.settings(CONFIG)
@@ -70,23 +72,28 @@ class Checkpoint:
         if tensor not in self:
             raise ModelFileError(f"the checkpoint lacks the tensor {tensor!r}")
         stored = self._tensors[tensor]
-        if stored.dtype not in types:
+        is_scaled = stored.dtype == FP8 and len(shape) == 2 and f"{tensor}_scale_inv" in self
+        if stored.dtype not in types and not is_scaled:
             raise UnsupportedError(
-                f"tensor {tensor!r} is {stored.dtype}; Puna converts only unquantized weights"
+                f"tensor {tensor!r} is {stored.dtype}; Puna converts only floats and scaled FP8 matrices"
             )
         if stored.shape != shape:
             raise ModelFileError(
                 f"tensor {tensor!r} has the shape {stored.shape}, but {CONFIG} implies {shape}"
             )
         self._taken.add(tensor)
+        if is_scaled:
+            return self._scaled(tensor, stored)
 
         def read(start: int, stop: int) -> NDArray[Any]:
             # Opened anew each time, or every page read so far would stay mapped and count as ours.
             with _opened(stored.path) as file:
-                values: NDArray[Any] = file.get_slice(tensor)[start:stop]
+                values: NDArray[Any] = (
+                    file.get_slice(tensor)[start:stop] if shape else file.get_tensor(tensor)
+                )
                 return values
 
-        return Weight(shape, read)
+        return Weight(shape or (1,), read)
 
     def pass_over(self, *prefixes: str) -> None:
         """Tensors whose names start so may be there, and are not needed."""
@@ -95,6 +102,18 @@ class Checkpoint:
     def untaken(self) -> list[str]:
         # Old checkpoints store RoPE's frequencies, which transformers computes afresh.
         return sorted(name for name in self._tensors.keys() - self._taken if not name.endswith(".inv_freq"))
+
+    def _scaled(self, tensor: str, stored: _Stored) -> Weight:
+        name, block = f"{tensor}_scale_inv", stored.shape
+        if set(counts := self._tensors[name].shape) - {1}:
+            block = tuple(self.config.section("quantization_config").integers("weight_block_size").tolist())
+            if len(block) != 2 or min(block) < 1:
+                raise ModelFileError(f"{CONFIG}'s weight_block_size must be two positive integers")
+            counts = tuple(-(-length // size) for length, size in zip(stored.shape, block, strict=True))
+        # This one is only for an engine that rounds its inputs to FP8 too.
+        self._taken.add(tensor.removesuffix("weight") + "activation_scale")
+        offset = self._byte_offsets(stored.path)[tensor]
+        return scaled_matrix(stored.path, offset, stored.shape, self.take(name, *counts), block)
 
     @cached_property
     def _tensors(self) -> dict[str, _Stored]:

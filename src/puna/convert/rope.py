@@ -102,7 +102,8 @@ def _yarn(rope: Settings, base: float, head_size: int, trained: int, factor: flo
     implied = magnitude()
     if rope.number("mscale", 0) and rope.number("mscale_all_dim", 0):
         implied = magnitude(rope.positive("mscale")) / magnitude(rope.positive("mscale_all_dim"))
-    wanted = rope.positive("attention_factor", implied)
+    # transformers ignores the second key, with which DeepSeek's Qwen3 cancels the implied magnitude.
+    wanted = rope.positive("attention_factor", implied * rope.positive("attn_factor", 1.0))
 
     turns, truncate = (
         (rope.positive("beta_fast", 32.0), rope.positive("beta_slow", 1.0)),

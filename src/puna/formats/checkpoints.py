@@ -30,11 +30,14 @@ SETTINGS_FILES = (
     "chat_template.json",
 )
 PLAIN_VOCABULARY = ("vocab.json", "merges.txt")
+T5_VOCABULARY = "spiece.model"
 
 
 def settings_files(has: Callable[[str], bool]) -> list[str]:
-    """Those that a checkpoint has. Its plain vocabulary is read only for want of a tokenizer.json."""
-    return list(filter(has, SETTINGS_FILES + (() if has("tokenizer.json") else PLAIN_VOCABULARY)))
+    """Those that a checkpoint has. The other vocabularies are read only for want of a tokenizer.json."""
+    return list(
+        filter(has, SETTINGS_FILES + (() if has("tokenizer.json") else (*PLAIN_VOCABULARY, T5_VOCABULARY)))
+    )
 
 
 def default_file_type(config: Path) -> FileType:

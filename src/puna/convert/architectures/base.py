@@ -18,7 +18,7 @@ class Architecture(ABC):
     aliases: ClassVar[Mapping[str, str]] = {}  # Its own names in a config for the usual keys.
     defaults: ClassVar[Mapping[str, Any]] = {}  # What transformers assumes when a config is silent.
     brings_code: ClassVar[bool] = False  # Its publisher's checkpoints do, and this class follows that code.
-    quantizations: ClassVar[tuple[str, ...]] = ()  # The methods whose weights it can carry over.
+    quantizations: ClassVar[tuple[str, ...]] = ("fp8",)  # The methods whose weights it can read.
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint

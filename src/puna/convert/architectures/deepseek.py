@@ -9,7 +9,7 @@ from puna.convert.architectures.base import Tensors
 from puna.convert.architectures.decoder import Decoder
 from puna.convert.architectures.experts import ExpertDecoder
 from puna.convert.checkpoint import Checkpoint
-from puna.convert.rope import Rope, read_rope
+from puna.convert.rope import Rope, read_rope, rope_section
 from puna.convert.weights import Weight
 
 
@@ -37,9 +37,7 @@ class DeepseekV2(ExpertDecoder):
 
     def read_rope(self) -> Rope:
         rope = read_rope(self.config, self.head_size, self.context, self.default_rope_base, yarn_by_keys=True)
-        scaling = self.config.section(
-            "rope_scaling" if self.config.get("rope_scaling") else "rope_parameters"
-        )
+        scaling = rope_section(self.config)
         if rope.metadata.get("rope.scaling.type") == "yarn" and scaling.number("mscale_all_dim", 0):
             rope.metadata["rope.scaling.yarn_log_multiplier"] = 0.1 * scaling.positive("mscale_all_dim")
         return rope

@@ -1,5 +1,6 @@
 """The vocabulary in a tokenizer.json, and its two kinds of BPE: byte-level, and SentencePiece's restated."""
 
+import logging
 import re
 from typing import Any
 
@@ -10,6 +11,8 @@ from puna.convert.vocabulary.word_splitting import recognise_pre_tokenizer
 from puna.convert.vocabulary.wordpiece import read_wordpiece
 from puna.errors import ModelFileError, UnsupportedError
 from puna.tokenizers.vocabulary import TokenType
+
+logger = logging.getLogger(__name__)
 
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _SPACE_TO_BAR = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
@@ -61,7 +64,9 @@ def _byte_level(
         "merges": [" ".join(pair) for pair in _merges(model)],
     }
     for step in normalizers:
-        step.allow_only("type", "NFC")
+        step.allow_only("type", "NFC", "NFKC")
+        if step.text("type") == "NFKC":
+            logger.warning("GGUF has NFC but not NFKC, so forms such as full-width letters stay as written")
         keys["normalizer.nfc"] = True
     return TokenTable({id: Token(text, TokenType.NORMAL) for text, id in ids.items()}, keys)
 
