@@ -24,6 +24,8 @@ def build_network(file: GGUFFile) -> Network:
         raise UnsupportedError(
             f"architecture {source.architecture[:80]!r} is not supported; Puna runs {known}"
         )
+    if "prism.hadamard.version" in file.metadata:
+        raise UnsupportedError("the file's weights have a Hadamard transform folded in, which Puna lacks")
     build = import_module(f"{architectures.__name__}.{ARCHITECTURES[source.architecture]}").build
     network = Network(build(source), source)
     source.check_all_used()

@@ -4,6 +4,7 @@ A head's key matrix is applied to its query instead, and its value matrix to its
 attend to one short row for each token, and that row is all that the cache keeps.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +20,10 @@ from puna.models.layer import LARGEST_HEAD, Layer
 EPSILON = 1e-6  # The publisher's code has this for both inner norms, whatever the others have.
 
 
-def latent_self_attention(layer: Layer, x: Tensor, rope: Rope, gain: float = 1.0) -> Tensor:
-    """`rope` turns all of its head. `gain` multiplies the scores."""
+def latent_self_attention(
+    layer: Layer, x: Tensor, rope: Rope, gain: float, scaled: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """`rope` turns all of its head. `gain` multiplies the scores, and `scaled` is applied to the queries."""
     source, heads, turned = layer.source, layer.heads, rope.head_size
     rank = source.count("attention.kv_lora_rank", most=LARGEST_HEAD)
     # Files that have these two state the cached row's sizes under the usual keys.
@@ -31,7 +34,7 @@ def latent_self_attention(layer: Layer, x: Tensor, rope: Rope, gain: float = 1.0
         raise ModelFileError(f"a key of {key_size} columns must have more than the {turned} that RoPE turns")
     to_latent, from_latent = _matrices(layer, rank, key_size - turned, value_size)
 
-    plain, placed = _queries(layer, x, heads * key_size).split(key_size - turned, turned, heads=heads)
+    plain, placed = scaled(_queries(layer, x, heads * key_size)).split(key_size - turned, turned, heads=heads)
     query = join(placed.rope(rope), plain.matmul_by_heads(to_latent), heads=heads)
     latent, placed = layer.linear("attn_kv_a_mqa", x, rank + turned).split(rank, turned)
     # RoPE comes last, as for any key, so that a shift of positions knows which columns to turn.

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from puna.errors import ModelFileError
+from puna.errors import ModelFileError, UnsupportedError
 from puna.graph.mixing import attention
 from puna.graph.ops import Rope
 from puna.graph.tensor import Tensor
@@ -79,6 +79,8 @@ class Layer(Blocks):
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, **scoring: Any
     ) -> Tensor:
         """`scoring` are the keywords of `graph.mixing.attention`."""
+        if scoring.get("window") and not self.causal:
+            raise UnsupportedError("a sliding window that also sees later tokens is not supported")
         scale = scale or self.key_size**-0.5
         return attention(query, key, value, self.heads, self.kv_heads, scale, self.causal, **scoring)
 

@@ -44,7 +44,7 @@ def read_rope(
     elif kind == "yarn":
         stretched = _yarn_ramp(source, columns, base, source.flag("rope.scaling.yarn_truncate", truncate))
         frequencies *= 1 - stretched + stretched / stretch
-        magnitude *= source.positive("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(stretch, 1)))
+        magnitude *= _yarn_magnitude(source, stretch)
     elif kind not in ("none", "longrope"):
         raise UnsupportedError(
             f"RoPE scaling {kind!r} is not supported; Puna has none, linear, yarn and longrope"
@@ -78,6 +78,13 @@ def _rounded(head_size: int, frequencies: NDArray[np.float64], halves: bool, mag
     """Rounding to floats hides any last-bit difference between platforms' powers."""
     rounded = np.minimum(frequencies, 1e6).astype(np.float32)
     return Rope(head_size, tuple(rounded.tolist()), halves, float(np.float32(min(magnitude, 1e30))))
+
+
+def _yarn_magnitude(source: Source, stretch: float) -> float:
+    """A stated one replaces the implied one, but DeepSeek's Qwen3 states a factor that cancels it."""
+    implied = 1 + 0.1 * math.log(max(stretch, 1))
+    stated = source.positive("rope.scaling.yarn_attn_factor", implied)
+    return 1.0 if math.isclose(stated * implied, 1, rel_tol=1e-6) else stated
 
 
 def _yarn_ramp(source: Source, columns: int, base: float, truncate: bool) -> NDArray[np.float64]:

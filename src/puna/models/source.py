@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from puna.errors import ModelFileError, UnsupportedError
+from puna.formats.metadata import Kind
 from puna.formats.reader import GGUFFile
 from puna.formats.tensor import StoredTensor
 
@@ -16,7 +17,9 @@ logger = logging.getLogger(__name__)
 _IDLE_KEYS = (
     "vocab_size", "feed_forward_length", "expert_used_count", "rope.scaling.finetuned",
     "rope.scaling.original_context_length", "classifier.output_labels",
+    "use_parallel_residual",  # Qwen1.5's files set it by mistake.
 )  # fmt: skip
+_IMAGE_KEYS = ("vision.", "mm.", "deepstack_mapping")  # They change nothing in a text.
 
 
 class Source:
@@ -44,10 +47,9 @@ class Source:
         """From a key that has one count for all layers, or a list with one for each."""
         if not isinstance(self.metadata.get(key := self.key(name)), list | np.ndarray):
             return self.count(name, default, least=least, most=most)
-        counts = np.asarray(self.metadata[key])
+        counts = self.metadata[key]
         if (
-            counts.dtype.kind not in "biu"
-            or counts.ndim != 1
+            Kind.of(counts) not in (Kind.INTEGERS, Kind.FLAGS)
             or layer >= len(counts)
             or not least <= counts[layer] <= most
         ):
@@ -105,11 +107,10 @@ class Source:
         """A tensor that is left over would have changed the result, and a key may have."""
         prefix = f"{self.architecture}."
         for key, value in self.metadata.items():
-            if (
-                key.startswith(prefix)
-                and key.removeprefix(prefix) not in self._read_keys
-                and np.any(np.asarray(value, object))
-            ):
+            name = key.removeprefix(prefix)
+            is_known = name in self._read_keys or name.startswith(_IMAGE_KEYS)
+            is_set = value.any() if isinstance(value, np.ndarray) else bool(value)
+            if key.startswith(prefix) and is_set and not is_known:
                 logger.warning(
                     "The file's key %.80r has no meaning in this architecture, and is ignored", key
                 )

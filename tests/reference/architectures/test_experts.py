@@ -74,6 +74,9 @@ FILES = {
         ("_mla", "gating_func", "group_count", "group_used_count", "weights_norm"),
         present=rf"{GATES}|attn_kv_b\.weight",
     ),
+    "deepseek2 with growing queries": varied(
+        "deepseek2", attention(temperature_scale=0.4, temperature_length=16), ()
+    ),
     "deepseek2 with fused experts": replace(TINY["deepseek2"], present=rf"{GATES}|gate_up_exps\.weight"),
 }
 

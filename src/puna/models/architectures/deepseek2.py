@@ -1,9 +1,9 @@
-"""DeepSeek V2 and V3, and Kimi K2: latent attention, and experts that are chosen from a few groups."""
+"""DeepSeek V2 and V3, Kimi K2 and Mistral Large 3: latent attention, and experts chosen by groups."""
 
 import math
 from dataclasses import replace
 
-from puna.errors import ModelFileError, UnsupportedError
+from puna.errors import ModelFileError
 from puna.graph.ops import Rope
 from puna.graph.tensor import Tensor
 from puna.models.experts import Experts
@@ -13,6 +13,7 @@ from puna.models.network import Results
 from puna.models.rope import read_rope
 from puna.models.source import Source
 from puna.models.stack import Stack
+from puna.models.temperature import read_temperature
 
 SOFTMAX, SIGMOID = 1, 2  # As GGUF numbers them.
 EXPERT_KEYS = (
@@ -23,14 +24,13 @@ EXPERT_KEYS = (
 
 def build(source: Source) -> Results:
     stack, (rope, gain) = Stack(source), _rope_and_gain(source)
-    if source.optional("attention.temperature_scale"):
-        raise UnsupportedError(f"{source.key('attention.temperature_scale')} is not supported")
+    scaled = read_temperature(source)
     dense_layers = source.count("leading_dense_block_count", 0, least=0)
     for name in EXPERT_KEYS:  # A file has these even if all its layers are dense.
         source.has_key(f"expert_{name}")
     x = stack.embedding()
     for layer in stack.layers():
-        x += latent_self_attention(layer, layer.rms_norm("attn_norm", x), rope, gain)
+        x += latent_self_attention(layer, layer.rms_norm("attn_norm", x), rope, gain, scaled)
         normed = layer.rms_norm("ffn_norm", x)
         x += layer.gated(normed) if layer.index < dense_layers else _experts(layer, normed, stack.depth)
     return stack.results(stack.rms_norm("output_norm", x))

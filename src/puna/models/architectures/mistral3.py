@@ -2,32 +2,24 @@
 
 import math
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from puna.formats.tensor import StoredTensor
 from puna.graph.ops import Rope
-from puna.graph.tensor import Tensor, embed
 from puna.models.experts import dense_or_routed
 from puna.models.network import Results
-from puna.models.rope import original_context
 from puna.models.source import Source
 from puna.models.stack import Stack
-
-POSITIONS = 2**20  # Four times the published models' context.
+from puna.models.temperature import read_temperature
 
 
 def build(source: Source) -> Results:
-    stack, growth = Stack(source), source.optional("attention.temperature_scale")
-    scales = cache(_query_scales(growth, original_context(source)).spread) if growth else None
+    stack, scaled = Stack(source), read_temperature(source)
     x = stack.embedding()
     for layer in stack.layers():
         query, key, value = layer.project(layer.rms_norm("attn_norm", x))
-        if scales:
-            query *= scales(query.width)
         rope = _damped(layer.rope(halves=False), source)
-        x += layer.output(layer.attend(query.rope(rope), key.rope(rope), value))
+        x += layer.output(layer.attend(scaled(query).rope(rope), key.rope(rope), value))
         x += dense_or_routed(layer, layer.rms_norm("ffn_norm", x))
     return stack.results(stack.rms_norm("output_norm", x))
 
@@ -40,10 +32,3 @@ def _damped(rope: Rope, source: Source) -> Rope:
         return rope
     damping = 1 + 0.1 * strength * math.log(max(source.optional("rope.scaling.factor"), 1))
     return replace(rope, magnitude=float(np.float32(rope.magnitude / damping)))
-
-
-def _query_scales(growth: float, period: int) -> Tensor:
-    """One for each token. It steps up after every `period` positions."""
-    steps = np.array([1 + growth * math.log1p(step) for step in range(POSITIONS // period + 1)], np.float32)
-    table = steps[np.arange(POSITIONS) // period, None]
-    return embed(StoredTensor.of("the scales of queries", table), "positions")

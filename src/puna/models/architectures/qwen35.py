@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from puna.errors import UnsupportedError
 from puna.graph.tensor import Tensor
 from puna.models.layer import Layer
 from puna.models.network import Results
@@ -12,8 +11,6 @@ from puna.models.state_space import StateSpace
 
 
 def build(source: Source, feed_forward: Callable[[Layer, Tensor], Tensor] = Layer.gated) -> Results:
-    if "prism.hadamard.version" in source.metadata:
-        raise UnsupportedError("the file's weights have a Hadamard transform folded in, which Puna lacks")
     source.has_key("rope.dimension_sections")  # Time, height and width have one position in a text.
     stack, interval = Stack(source), source.count("full_attention_interval", 4)
     x = stack.embedding()
