@@ -10,7 +10,15 @@ from puna.engine.request import Request
 from puna.engine.stats import Stats
 from puna.graph.batch import PAGE_TOKENS
 
-BOOKKEEPING = ("scheduler.py", "pages.py", "cache.py", "request.py", "windows.py", "checkpoints.py")
+BOOKKEEPING = (
+    "scheduler.py",
+    "pages.py",
+    "cache.py",
+    "paging.py",
+    "request.py",
+    "windows.py",
+    "checkpoints.py",
+)
 
 
 def checksum(tokens, positions):

@@ -11,7 +11,7 @@ from puna.jit.pointers import Pointer
 from puna.jit.trace import target
 from puna.jit.types import LANES, f32, i32
 from puna.jit.values import Value, Variable, constant, table, where, zeros
-from puna.kernels.attention import LOWEST_PEAK, NO_SCORE, weight_of
+from puna.kernels.attention_rows import LOWEST_PEAK, NO_SCORE, weight_of
 from puna.kernels.kv_cache import Segment
 from puna.kernels.kv_types import LONGEST_ROTATION
 from puna.kernels.tasks import prefetch_share, rounded_up, row_of
