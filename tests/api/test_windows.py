@@ -1,6 +1,7 @@
 """Layers with a sliding window hold only that, and no result shows it."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -152,3 +153,13 @@ def test_a_state_of_version_2_loads(tmp_path):
     assert loaded.usage.cached_tokens == 6
     for ours, wanted in zip(loaded.logprobs[0].alternatives, fresh.logprobs[0].alternatives, strict=True):
         assert ours.logprob == pytest.approx(wanted.logprob, abs=0.005)
+
+
+def test_each_context_that_the_cache_holds_has_room_for_its_window(tmp_path):
+    design = TINY["gemma3"]
+    path = replace(design, settings=design.settings | {"attention.sliding_window": 128}).write(
+        tmp_path / "m.gguf"
+    )
+    with puna.Model(path, context=160, cache_size=40 * 160, batch_size=50) as model:
+        sequences = [holding(model, TEXT[start : start + 150]) for start in range(40)]
+        assert model.cache.used == len(sequences) * 5

@@ -10,6 +10,7 @@ import pytest
 
 from puna.engine.cache import Cache
 from puna.engine.errand import Errand
+from puna.engine.windows import ContextShift
 from puna.graph.batch import PAGE_TOKENS, Windows
 from puna.memory.history import History
 from tests.engine.recorder import Continuation, Recorder, interrupt_at, started
@@ -224,3 +225,29 @@ def test_a_start_that_two_prompts_have_shared_serves_the_third():
     for _ in range(3):
         engine.run(request := Guessing(backend, start + rng.randbytes(90), 1))
     assert request.cached == 5 * PAGE_TOKENS
+
+
+def test_a_copy_offers_others_no_page_that_it_has_only_in_part():
+    backend, rng = Windowed(60, 64, 7), random.Random(0)
+    (engine, _), text = started(backend), list(rng.randbytes(100))
+    history, twin = History(kept=True), History(kept=True)
+    engine.run(Errand(history, text, partial(Cache.copy, history=history, twin=twin)))
+    history.kept = False
+    engine.run(Guessing(backend, rng.randbytes(400), 1))  # It takes the pages that the original had.
+    engine.run(Guessing(backend, [*text, 1], 1, twin))
+    engine.run(Guessing(backend, text[:97], 1))
+
+
+@pytest.mark.parametrize("kind", [Windowed, Recurrent])
+def test_a_shifted_reply_that_was_preempted_still_computes_its_last_token(kind):
+    backend = kind(20, 64, 20)
+    reply = Continuation(random.Random(0).randbytes(90), 60, window=ContextShift(100, 0))
+    reply.receive = lambda logits: reply.tokens.append(logits[0])
+    engine, _ = started(backend, reply)
+    engine.run_until(lambda: len(reply.tokens) > 100 and len(reply.history.tokens) == 2 * PAGE_TOKENS)
+    engine.scheduler.start_over()
+    engine.scheduler.requests.remove(reply)
+    # Another has the same tokens, and so fills the page that ends with the one whose logits are wanted.
+    engine.run(Guessing(backend, [*reply.history.tokens, *bytes(9)], 1))
+    engine.submit(reply)
+    assert engine.scheduler.schedule()[reply].outputs == 1

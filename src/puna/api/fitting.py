@@ -35,8 +35,11 @@ def fitted(network: Network, options: LoadOptions) -> tuple[Settings, int, int]:
     states = options.state_slots or min(max(STATE_BYTES // max(kept.state, 1), FEWEST_STATES), MOST_STATES)
     window_pages = 0
     if traits.window and not options.swa_full:
-        most = pages_for(options.cache_size or options.context or traits.trained_context)
-        window_pages = min(pages_for_windows(traits.window, options.batch_size), most)
+        longest = options.context or traits.trained_context
+        total = options.cache_size or longest
+        window_pages = min(
+            pages_for_windows(traits.window, options.batch_size, total // longest), pages_for(total)
+        )
     token_bytes = kept.token + (0 if window_pages else kept.window_token)
     tail_bytes = states * kept.state + window_pages * PAGE_TOKENS * kept.window_token
     context, cache_size, budget = _fit(traits.trained_context, weight_bytes, token_bytes, tail_bytes, options)

@@ -34,6 +34,11 @@ class Request:
         return len(self.history.tokens) - self.history.stored
 
     @property
+    def wanted_slot(self) -> int:
+        """Once it has begun, where token `wanted` is in its history."""
+        return self.wanted - (self._given - len(self.history.tokens))
+
+    @property
     def reusable(self) -> int:
         """How many of the first slots may be served from the prefix index."""
         return 0 if self.encoded else min(self.wanted, self._stop)
@@ -83,7 +88,7 @@ class Request:
         if history.stored < self.encoded:
             prompt = history.tokens[: self.encoded] if self.encoded <= most_tokens else []
             return Chunk(prompt, range(len(prompt)), 0, history.table.pages, 0)
-        start, wanted = history.stored, self.wanted - (self._given - known)
+        start, wanted = history.stored, self.wanted_slot
         end = min(known + len(guesses), start + most_tokens, wanted + most_outputs, self._stop)
         tokens = history.tokens[start:end] + guesses[: max(end - known, 0)]
         positions, outputs = history.positions(start, end), max(end - wanted, 0)

@@ -105,7 +105,7 @@ class Scheduler:
         if request.started is None:
             request.begin(self.cache)
         request.catch_up()
-        if not self.cache.bring_in(history, request.reusable):
+        if not self.cache.bring_in(history, min(request.reusable, request.wanted_slot)):
             return False
         self.cache.parked.pop(history, None)
         if request.started is None:

@@ -15,6 +15,7 @@ class _Held:
 
     passed: int
     table: PageTable = field(default_factory=PageTable)
+    first_whole: int = 0  # A copied window may start within a page, which then must not serve others.
 
 
 class WindowTails(Tails):
@@ -50,7 +51,7 @@ class WindowTails(Tails):
 
     def publish(self, history: History) -> None:
         held, digests = self._held[history], history.table.digests
-        for index in range(max(len(held.table.digests), held.passed), len(digests)):
+        for index in range(max(len(held.table.digests), held.passed, held.first_whole), len(digests)):
             self.pool.name(held.table.pages[index], digests[index])
         held.table.digests += digests[len(held.table.digests) :]
         while held.passed < self._seen(history.stored).start // PAGE_TOKENS:
@@ -68,6 +69,7 @@ class WindowTails(Tails):
         return self._windows.cache.read(self._places(history))
 
     def write(self, history: History, records: Records) -> None:
+        self._held[history].first_whole = pages_for(self._seen(history.stored).start)
         self._windows.cache.write(
             self._places(history), records.reshape(-1, self._windows.cache.record_bytes)
         )
@@ -85,6 +87,7 @@ class WindowTails(Tails):
         return self._held[history]
 
 
-def pages_for_windows(length: int, longest_chunk: int) -> int:
-    """Enough for several sequences, and for the ends of some that may come back."""
-    return pages_for(max(4 * length, 4096) + longest_chunk) + 2
+def pages_for_windows(length: int, longest_chunk: int, contexts: int) -> int:
+    """Enough for several sequences, or for as many `contexts` as the other layers hold."""
+    windows = max(pages_for(max(4 * length, 4096)), contexts * (pages_for(length) + 1))
+    return windows + pages_for(longest_chunk) + 2
