@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import puna
+from puna import llama_cpp
+from puna.errors import UnsupportedError
 from puna.formats.reader import read_gguf
 from puna.graph.batch import Chunk
 from puna.graph.interpreter import Interpreter
@@ -220,3 +222,10 @@ def test_what_else_is_refused(dream, paths, tmp_path):
     for metadata in ({}, {"tokenizer.ggml.mask_token_id": len(TOKENS)}):
         with pytest.raises(puna.ModelFileError, match="mask_token_id"):
             puna.Model(replace(TINY["llada"], metadata=metadata).write(tmp_path / "bad.gguf"))
+
+
+def test_llama_cpp_knows_a_diffusion_model_and_says_that_it_has_no_logits_for_it(paths):
+    llama = llama_cpp.Llama(str(paths["llada"]), verbose=False)
+    assert llama_cpp.llama_model_is_diffusion(llama.model)
+    with pytest.raises(UnsupportedError, match="diffusion"):
+        llama_cpp.llama_decode(llama.ctx, llama_cpp.llama_batch_get_one((llama_cpp.llama_token * 1)(5), 1))

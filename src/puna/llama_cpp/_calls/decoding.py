@@ -28,6 +28,8 @@ def llama_decode(ctx: ContextHandle, batch: llama_batch) -> int:
         raise UnsupportedError(
             "Puna does not support llama_decode for an encoder-decoder; use Llama's completions"
         )
+    if ctx.source.traits and ctx.source.traits.masking and not ctx.embeddings:
+        raise UnsupportedError("Puna's llama_decode gives no logits for a diffusion model; use puna.Model")
     return _run(ctx, batch)
 
 

@@ -83,7 +83,9 @@ llama_model_is_recurrent = _fact(lambda model: model.metadata.get("general.archi
 llama_model_is_hybrid = _fact(
     lambda model: model.metadata.get("general.architecture") in ("granitehybrid", "qwen35", "qwen35moe")
 )
-llama_model_is_diffusion = _fact(lambda model: False)
+llama_model_is_diffusion = _fact(
+    lambda model: model.metadata.get("general.architecture") in ("dream", "llada")
+)
 llama_load_model_from_file, llama_free_model = llama_model_load_from_file, llama_model_free
 
 
