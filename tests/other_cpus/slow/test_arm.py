@@ -12,8 +12,10 @@ from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 from tests.other_cpus.cases import (
     SamplingCase,
     assert_same_bits,
+    confidence_case,
     embedding_case,
     encoder_case,
+    layer_cases,
     model_case,
     product_case,
 )
@@ -51,6 +53,7 @@ def cases(tmp_path_factory):
         **{f"embedding-{format}": embedding_case(format) for format in FORMATS},
         **{f"model-{name}": model_case(folder, *settings) for name, settings in MODELS.items()},
         "model-encoder": encoder_case(folder),
+        **layer_cases(),
     }
 
 
@@ -79,8 +82,13 @@ def test_neon_gives_the_same_logits_and_replies(name, cases, neon_results):
     assert_same_bits(neon_results[f"model-{name}"], cases[f"model-{name}"].run())
 
 
-def test_neon_samples_the_same_tokens(tmp_path):
-    case = SamplingCase(chains=100)
+@pytest.mark.parametrize("name", layer_cases())
+def test_neon_gives_the_same_bits_in_every_kind_of_layer(name, cases, neon_results):
+    assert_same_bits(neon_results[name], cases[name].run())
+
+
+@pytest.mark.parametrize("case", [SamplingCase(chains=100), confidence_case()], ids=["samplers", "diffusion"])
+def test_neon_samples_the_same_tokens(case, tmp_path):
     assert_same_bits(run_on_arm(WITH_DOT_PRODUCT, {"alone": case}, tmp_path)["alone"], case.run())
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 from tests.other_cpus.assembly import check_assembly
-from tests.other_cpus.cases import embedding_case, model_case, product_case
+from tests.other_cpus.cases import embedding_case, layer_cases, model_case, product_case
 from tests.other_cpus.cross_compile import TARGETS
 from tests.other_cpus.vnni import EMULATED, check_emulated
 
@@ -28,3 +28,8 @@ def test_a_model_compiles_to_the_right_instructions_and_needs_no_library(target,
     check_assembly(
         [model_case(tmp_path, "Q4_0", "q8_0", "f16", experts=3), product_case("Q4_K")], TARGETS[target]
     )
+
+
+@pytest.mark.parametrize("target", ["avx512vnni", "avx2-windows", "neon-macos"])
+def test_every_kind_of_layer_compiles_to_the_right_instructions_and_needs_no_library(target):
+    check_assembly([*layer_cases().values(), product_case("Q4_K")], TARGETS[target])
