@@ -37,8 +37,8 @@ def tokenizer(kind):
     }
 
 
-def converted(folder, kind, files=None, **config):
-    own = {f"{side}_feedforward_layernorm.weight": random(WIDTH) for side in ("pre", "post")}
+def converted(folder, kind, files=None, own=(), **config):
+    own = dict(own) | {f"{side}_feedforward_layernorm.weight": random(WIDTH) for side in ("pre", "post")}
     if kind == "Gemma4":
         own |= {"layer_scalar": random(1), **{f"self_attn.{part}_norm.weight": random(16) for part in "qk"}}
     tensors = dense_tensors() | {f"model.layers.0.{name}": values for name, values in own.items()}
@@ -81,6 +81,22 @@ def test_a_conversation(kind, tmp_path):
         prompt = texts(model, sequence.tokens[: reply.usage.prompt_tokens])
     assert (reply.text, reply.finish_reason) == ("", "stop")
     assert [prompt.count(text) for text in ("<bos>", start, end)] == [1, 2, 1]
+
+
+@pytest.mark.parametrize("widths", [(8, None), (None, 8)])
+def test_either_name_for_the_width_of_experts(widths, tmp_path):
+    norms = ["post_feedforward_layernorm_1", "pre_feedforward_layernorm_2", "post_feedforward_layernorm_2"]
+    own = {f"{name}.weight": random(WIDTH) for name in norms} | {
+        "experts.gate_up_proj": random(2, 16, WIDTH),
+        "experts.down_proj": random(2, WIDTH, 8),
+        "router.proj.weight": random(2, WIDTH),
+        "router.scale": random(WIDTH),
+        "router.per_expert_scale": random(2),
+    }
+    config = dict(zip(["expert_intermediate_size", "moe_intermediate_size"], widths, strict=True))
+    config |= {"enable_moe_block": True, "num_experts": 2, "top_k_experts": 1}
+    with puna.Model(converted(tmp_path, "Gemma4", own=own, **config), vocab_only=True) as model:
+        assert model.metadata["gemma4.expert_feed_forward_length"] == 8
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,5 @@ class Architecture(ABC):
             **dict.fromkeys(text.nulls),
             **text,
         }
-        return Settings(
-            values | {usual: values[own] for own, usual in self.aliases.items() if own in values},
-            config.origin,
-        )
+        renamed = {usual: values[own] for own, usual in self.aliases.items() if values.get(own) is not None}
+        return Settings(values | renamed, config.origin)

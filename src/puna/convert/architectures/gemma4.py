@@ -1,7 +1,7 @@
 """The text model of Gemma 4."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Gemma4(Gemma3):
         "vocab_size": 262_144, "num_hidden_layers": 30, "sliding_window": 512,
         "hidden_size_per_layer_input": 256,
     }  # fmt: skip
+    aliases: ClassVar = {"expert_intermediate_size": "moe_intermediate_size"}
     norm_offset = 0.0
 
     def __init__(self, checkpoint: Checkpoint) -> None:

@@ -1,5 +1,6 @@
 """T5, Flan-T5, mT5 and UMT5, whole or as encoders alone."""
 
+import logging
 from typing import Any, ClassVar
 
 from puna.convert.architectures.base import Architecture, Tensors
@@ -7,7 +8,10 @@ from puna.convert.checkpoint import Checkpoint
 from puna.convert.weights import Weight
 from puna.errors import ModelFileError
 
+logger = logging.getLogger(__name__)
+
 _EMBEDDINGS = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu")
 
 
 class T5Encoder(Architecture):
@@ -28,7 +32,7 @@ class T5Encoder(Architecture):
         self.family = config.texts("architectures")[0].partition("T5")[0] + "T5"
         config.allow_only("feed_forward_proj", "relu", "gated-gelu")
         self.is_gated = config.text("feed_forward_proj", "relu" if self.family == "T5" else "") != "relu"
-        config.allow_only("dense_act_fn", *(["gelu_new", "gelu_pytorch_tanh"] if self.is_gated else ["relu"]))
+        config.allow_only("dense_act_fn", *(_GELUS if self.is_gated else ["relu"]))
         config.allow_only("relative_attention_max_distance", 128)
         self.head_size, self.buckets = (
             config.size("d_kv", 64),
@@ -36,6 +40,8 @@ class T5Encoder(Architecture):
         )
 
     def metadata(self) -> dict[str, Any]:
+        if self.config.get("dense_act_fn") == "gelu":  # As some copies of Flan-T5 XL have it.
+            logger.warning("GGUF's T5 has only the tanh approximation of GELU, so logits may differ a little")
         return super().metadata() | {
             "attention.key_length": self.head_size,
             "attention.value_length": self.head_size,
@@ -93,6 +99,7 @@ class T5(T5Encoder):
             "T5WithLMHeadModel",
             "MT5ForConditionalGeneration",
             "UMT5ForConditionalGeneration",
+            "UMT5Model",
         }
     )
     name = "t5"
