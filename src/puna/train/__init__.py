@@ -1,0 +1,1 @@
+"""Gradients of a graph, and AdamW."""
