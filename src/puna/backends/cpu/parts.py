@@ -1,6 +1,6 @@
 """The parts of a graph that run apart. An encoder and its decoder are two, and any other model is one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,9 @@ from puna.graph.batch import Batch
 from puna.graph.mixing import cross_attentions
 from puna.graph.tensor import Tensor, in_order
 from puna.kernels.tasks import row_stride
+
+# Adds calls of its own to a plan, which may read any tensor of the graph before its buffer is reused.
+Observer = Callable[[Lowering, Inputs], None]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,13 @@ def shared_out(batch: Batch) -> list[Batch]:
 
 class CompiledPart:
     def __init__(
-        self, part: Part, weights: Weights, kept: Kept, settings: Settings, max_outputs: int
+        self,
+        part: Part,
+        weights: Weights,
+        kept: Kept,
+        settings: Settings,
+        max_outputs: int,
+        observer: Observer | None,
     ) -> None:
         self.inputs = inputs = Inputs(settings, max_outputs, part.tensors)
         lowering, self.results = Lowering(part.tensors, weights, inputs, settings, kept), {}
@@ -62,6 +71,8 @@ class CompiledPart:
             self.results[name] = rows, inputs.count(result.rows.kind).data, result.rows.repeat
         for attention in part.stores_for:
             lowering.store_for(attention)
+        if observer:
+            observer(lowering, inputs)
         self._memory = [weights, lowering.schedule.place_buffers(), *lowering.schedule.arrays]
         self.program = Program(lowering.schedule.bind(), settings.isa)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.backends.cpu.keeping import Kept, KeptBytes, kept_bytes
-from puna.backends.cpu.parts import CompiledPart, parts_of, shared_out
+from puna.backends.cpu.parts import CompiledPart, Observer, parts_of, shared_out
 from puna.backends.cpu.pool import Pool
 from puna.backends.cpu.records import CacheRecords, StateRecords
 from puna.backends.cpu.settings import CacheTypes, Settings
@@ -30,7 +30,13 @@ def memory_needs(results: Mapping[str, Tensor], cache_types: CacheTypes) -> tupl
 class Plan:
     """Implements `graph.batch.Backend`."""
 
-    def __init__(self, results: Mapping[str, Tensor], settings: Settings, report: Reporter = silent) -> None:
+    def __init__(
+        self,
+        results: Mapping[str, Tensor],
+        settings: Settings,
+        report: Reporter = silent,
+        observer: Observer | None = None,
+    ) -> None:
         self.max_tokens, self.page_count = settings.max_tokens, settings.page_count
         self.max_outputs = min(self.max_tokens, settings.max_outputs or MOST_OUTPUTS)
         self.settings, self._first = settings, next(iter(results))
@@ -41,7 +47,8 @@ class Plan:
         # Compiling is Python's work and repacking is native, so the two overlap.
         with ThreadPoolExecutor(1) as compiler:
             compiling = compiler.map(
-                lambda part: CompiledPart(part, weights, kept, settings, self.max_outputs), parts_of(results)
+                lambda part: CompiledPart(part, weights, kept, settings, self.max_outputs, observer),
+                parts_of(results),
             )
             weights.load(report)
             self._parts = list(compiling)
