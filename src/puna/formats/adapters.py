@@ -1,0 +1,105 @@
+"""LoRA adapters, in llama.cpp's GGUF layout."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.formats.reader import GGUFFile, read_gguf
+from puna.formats.tensor import StoredTensor
+from puna.formats.writer import OutgoingTensor, write_gguf
+
+_ALPHA = "adapter.lora.alpha"
+
+
+class Factors(NamedTuple):
+    """Their product `b @ a` is a change to one matrix."""
+
+    a: StoredTensor  # (rank, columns)
+    b: StoredTensor  # (rows, rank)
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    file: GGUFFile
+    architecture: str
+    alpha: float
+    factors: dict[str, Factors]  # By the name of the model's tensor.
+
+    def gain(self, name: str) -> float:
+        """What multiplies this tensor's change at a scale of 1. An alpha of 0 means that none was set."""
+        return self.alpha / self.factors[name].a.shape[0] if self.alpha else 1.0
+
+    def digest(self) -> bytes:
+        """Saved states hold it, so it must never change."""
+        digest = hashlib.sha256(repr(self.alpha).encode())
+        for name, tensor in sorted(self.file.tensors.items()):
+            digest.update(f"{name} {tensor.format.type_id} {tensor.shape}".encode())
+            digest.update(tensor.data.data)
+        return digest.digest()
+
+    def check_fits(self, model: GGUFFile) -> None:
+        misfit = f"{self.file.path} is an adapter for another model"
+        if self.architecture != (architecture := model.metadata.text("general.architecture")):
+            raise InputError(f"{misfit}: its architecture is {self.architecture!r:.80}, not {architecture!r}")
+        for name, (a, b) in self.factors.items():
+            if name not in model.tensors:
+                raise InputError(f"{misfit}: this one has no tensor {name!r:.100}")
+            if (shape := (b.shape[0], a.shape[1])) != model.tensors[name].shape:
+                raise InputError(f"{misfit}: it takes {name} to be {shape}, not {model.tensors[name].shape}")
+
+
+def read_adapter(path: Path) -> Adapter:
+    file = read_gguf(path)
+    metadata = file.metadata
+    if (metadata.text("general.type", ""), metadata.text("adapter.type", "")) != ("adapter", "lora"):
+        raise ModelFileError(f"{path}: it is a GGUF file, but not a LoRA adapter")
+    if "adapter.alora.invocation_tokens" in metadata:
+        raise UnsupportedError(f"{path}: activated LoRA (aLoRA) is not supported")
+    if not math.isfinite(alpha := metadata.number(_ALPHA, 0.0)):
+        raise ModelFileError(f"{path}: its alpha is {alpha}")
+    if not file.tensors:
+        raise ModelFileError(f"{path}: the adapter has no tensors")
+    for name in file.tensors:
+        if not name.endswith((".lora_a", ".lora_b")):
+            raise UnsupportedError(f"{path}: tensor {name!r:.100} is not a LoRA factor")
+    factors = {name: _factors(file, name) for name in (each.rpartition(".")[0] for each in file.tensors)}
+    for name, tensor in file.tensors.items():
+        if not np.isfinite(tensor.to_floats()).all():
+            raise ModelFileError(f"{path}: tensor {name!r:.100} holds NaN or infinity")
+    return Adapter(file, metadata.text("general.architecture"), alpha, factors)
+
+
+def _factors(file: GGUFFile, name: str) -> Factors:
+    a, b = (file.tensors.get(f"{name}.lora_{letter}") for letter in "ab")
+    if a is None or b is None:
+        raise ModelFileError(f"{file.path}: {name!r:.100} has only one of its two factors")
+    if name.endswith("token_embd.weight") or len(a.shape) > 2:
+        raise UnsupportedError(f"{file.path}: it adapts {name!r:.100}, but embeddings and experts cannot be")
+    if not (len(a.shape) == len(b.shape) == 2 and a.shape[0] == b.shape[1]):
+        raise ModelFileError(f"{file.path}: the factors of {name!r:.100} are {a.shape} and {b.shape}")
+    return Factors(a, b)
+
+
+def write_adapter(
+    path: Path, architecture: str, alpha: float, factors: Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
+) -> None:
+    """For each tensor's name, `a` is (rank, columns) and `b` is (rows, rank). Both are stored as F32."""
+    metadata = {
+        "general.architecture": architecture,
+        "general.type": "adapter",
+        "adapter.type": "lora",
+        _ALPHA: float(alpha),
+    }
+    tensors = [
+        StoredTensor.of(f"{name}.lora_{letter}", values)
+        for name, pair in factors.items()
+        for letter, values in zip("ab", pair, strict=True)
+    ]
+    write_gguf(path, metadata, [OutgoingTensor(t.name, t.format, t.shape, [t.data]) for t in tensors])
