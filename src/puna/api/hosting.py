@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from puna.api.adapting import LoadedAdapter
 from puna.api.embedding import Embedder
 from puna.api.model import Model
 from puna.api.prompts import Prompt
@@ -16,6 +17,10 @@ from puna.options import GenerationOptions
 class Hosted:
     def __init__(self, model: Model) -> None:
         self.model, self.prompts, self.traits = model, model._prompts, model._running().traits
+
+    @property
+    def adapters(self) -> Sequence[LoadedAdapter]:
+        return self.model._running().adaptation.adapters
 
     def embedder(self, cancelled: Callable[[], bool], *, truncate: bool = False) -> Embedder:
         return Embedder(self.model._running(), self.prompts, truncate, cancelled)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from puna.api import fitting
+from puna.api.adapting import Adaptation, adapted
 from puna.backends.cpu import machine
 from puna.backends.cpu.plan import Plan
 from puna.engine.engine import Engine
@@ -30,7 +31,11 @@ class Runtime:
     isa: InstructionSet
     context: int
     traits: Traits
-    origin: Origin
+    origin: Origin  # Of the model without its adaptation.
+    adaptation: Adaptation
+
+    def origin_under(self, scales: tuple[float, ...]) -> Origin:
+        return replace(self.origin, model=self.adaptation.fingerprint(self.origin.model, scales))
 
     @property
     def vocabulary_size(self) -> int:
@@ -79,6 +84,7 @@ def _short_unless_asked(file: GGUFFile, context: int | None) -> GGUFFile:
 
 def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, report: Reporter) -> Runtime:
     model = fingerprint(file)  # Loading gives the file's memory back.
+    network, adaptation = adapted(network, file, options)
     settings, context, cache_bytes = fitting.fitted(network, options)
     logger.info(
         "Running on %s with %d threads and a context of %d", settings.isa.name, settings.threads, context
@@ -87,7 +93,7 @@ def start(file: GGUFFile, network: Network, options: LoadOptions, stats: Stats, 
     fitting.promised_bytes[engine := Engine(plan, stats)] = cache_bytes
     tails, cache_types = engine.scheduler.cache.tails, (options.cache_type_k, options.cache_type_v)
     origin = Origin(model, cache_types, plan.cache.record_bytes, tails.size if tails.exist else None)
-    return Runtime(plan, engine, settings.isa, context, network.traits, origin)
+    return Runtime(plan, engine, settings.isa, context, network.traits, origin, adaptation)
 
 
 def read_draft(path: Path, target: GGUFFile, options: LoadOptions) -> tuple[GGUFFile, Network]:

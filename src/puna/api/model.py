@@ -30,6 +30,7 @@ from puna.graph.batch import PAGE_TOKENS
 from puna.models import build_network
 from puna.models.network import Pooling
 from puna.options import GenerationOptions, LoadOptions
+from puna.options.adapting import Scales
 from puna.progress import Progress
 from puna.sampling.logits import Logits, logprobs
 from puna.tokenizers import SpecialTokens
@@ -77,6 +78,7 @@ class Model:
         self._draft = None
         if draft and self._runtime:
             settings = replace(settings, context=None, cache_size=self.context)
+            settings = replace(settings, lora=(), control_vectors=(), control_vector_layers=None)
             self._draft = loading.start(*draft, settings, Stats(), report)
         self._sequences: WeakSet[Sequence] = WeakSet()
         self._why_idle = "the model was loaded with vocab_only=True, so it can only tokenize"
@@ -195,10 +197,13 @@ class Model:
         """The documents as a cross-encoder scores them for the query, best first."""
         return Embedder(self._running(), self._prompts, truncate).rerank(query, documents)
 
-    def sequence(self) -> Sequence:
-        """An empty sequence. Pass it to `generate` and the others, and it keeps the prompt and the reply."""
+    def sequence(self, *, lora_scales: Scales | None = None) -> Sequence:
+        """An empty sequence. Pass it to `generate` and the others, and it keeps the prompt and the reply.
+
+        All its tokens are read under the same scales of the adapters.
+        """
         self._generating().traits.require_one_stack("sequences to keep, edit or save")
-        self._sequences.add(sequence := Sequence(self))
+        self._sequences.add(sequence := Sequence(self, self._running().adaptation.scales(lora_scales)))
         return sequence
 
     def close(self) -> None:

@@ -36,11 +36,14 @@ def request_for(
     choice: int = 0,
     history: History | None = None,
 ) -> tuple[Generation, Reader]:
+    scales = runtime.adaptation.scales(options.lora_scales)
+    if history is not None and options.lora_scales is not None and scales != history.scales:
+        raise InputError("a sequence keeps its lora_scales: give these to model.sequence() for a new one")
     if (masking := runtime.traits.masking) is None:
         runtime.traits.require_generation()
         _refuse(options, _ONLY_DIFFUSED, "applies only to a diffusion model, such as Dream or LLaDA")
         turn, recipe = recipes.prepare(prompt, options, prompts, runtime, draft, choice)
-        return Generation(turn.tokens, recipe, history), turn.reader
+        return Generation(turn.tokens, recipe, history or History(scales=scales)), turn.reader
 
     _refuse(options, _ONLY_IN_ORDER, "needs tokens to be drawn in order, which a diffusion model does not do")
     if options.max_tokens is None:
@@ -52,7 +55,9 @@ def request_for(
     proposer = Proposer(options, masking, prompts.vocabulary_size, isa, prompts.tokenizer, choice)
     key = stream_key(proposer.seed, choice, "order")
     order = Unmasking(options, recipe.most_tokens, masking.block_length, key, isa)
-    return Diffusion(turn.tokens, recipe, proposer, order, masking, runtime.plan.max_outputs), turn.reader
+    diffusion = Diffusion(turn.tokens, recipe, proposer, order, masking, runtime.plan.max_outputs)
+    diffusion.history.scales = scales
+    return diffusion, turn.reader
 
 
 def _refuse(options: GenerationOptions, names: Iterable[str], reason: str) -> None:

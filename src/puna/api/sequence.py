@@ -29,8 +29,8 @@ class Sequence:
 
     _user: Callable[[], Request | None]  # The last request to run on it, for as long as that lives.
 
-    def __init__(self, model: "Model") -> None:
-        self._model = model
+    def __init__(self, model: "Model", scales: tuple[float, ...] = ()) -> None:
+        self._model, self._scales = model, scales
         self._release: Callable[[], object] = lambda: None
         self._adopt(History())
 
@@ -70,7 +70,7 @@ class Sequence:
 
     def copy(self) -> "Sequence":
         """A twin that shares this one's pages until either changes them."""
-        twin = self._model.sequence()
+        twin = self._model.sequence(lora_scales=self._scales or None)
         self._run(partial(Cache.copy, history=self._history, twin=twin._history))
         return twin
 
@@ -100,14 +100,15 @@ class Sequence:
     def load(self, source: bytes | str | os.PathLike[str]) -> None:
         """Become the sequence that these bytes or this file hold. If they are refused, nothing changes."""
         runtime, name = self._model._running(), "the state"
+        origin = runtime.origin_under(self._scales)
         if isinstance(source, str | os.PathLike):
             with Path(name := os.fspath(source)).open("rb") as file:
                 header = file.read(HEADER.size)
-                state_size(header, runtime.origin, name)  # Before reading gigabytes.
+                state_size(header, origin, name)  # Before reading gigabytes.
                 source = header + file.read()
         elif not isinstance(source, bytes | bytearray | memoryview):
             raise InputError(f"a sequence loads from bytes or a path, not {type(source).__name__}")
-        state = parse_state(bytes(source), runtime.origin, name)
+        state = parse_state(bytes(source), origin, name)
         if len(state.tokens) > runtime.context:
             raise StateError(f"{name} has {len(state.tokens)} tokens, but the context is {runtime.context}")
         if not (
@@ -141,7 +142,7 @@ class Sequence:
 
     def _adopt(self, history: History) -> None:
         self._release()
-        history.kept = True
+        history.kept, history.scales = True, self._scales
         self._history, self._release = history, weakref.finalize(self, setattr, history, "kept", False)
         self._user = lambda: None
 
@@ -168,7 +169,7 @@ class Sequence:
             lambda cache: read.append((cache.records(history, range(history.stored)), cache.tail(history))),
             tokens,
         )
-        return State(tokens, positions, *read.pop()).parts(self._model._running().origin)
+        return State(tokens, positions, *read.pop()).parts(self._model._running().origin_under(self._scales))
 
 
 def _integer(name: str, value: object) -> int:

@@ -13,6 +13,7 @@ from puna.cli.messages import show_everything
 from puna.cli.prompt import read_text
 from puna.errors import InputError
 from puna.options import GenerationOptions, LoadOptions, Options
+from puna.options.adapting import AdapterOptions
 from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
 from puna.options.diffusion import DiffusionOptions
@@ -28,6 +29,7 @@ HEADINGS: dict[type[Options], str] = {
     ServerOptions: "Server",
     GenerationOptions: "Reply",
     LoadOptions: "Loading",
+    AdapterOptions: "Adapters",
     RopeOptions: "Positions",
     SamplingOptions: "Sampling",
     ConstraintOptions: "Constraints",
@@ -109,7 +111,7 @@ def _flagged(record: type[Options]) -> list[Field[Any]]:
 
 def _parameters(record: type[Options], field: Field[Any]) -> Iterator[inspect.Parameter]:
     about, repeated = field.metadata, field.metadata["kind"] is list
-    metavar = {int: "N", float: "X", bool: None}.get(about["kind"], "TEXT")
+    metavar = {int: "N", float: "X", bool: None, tuple[int, int]: "N N"}.get(about["kind"], "TEXT")
     heading = next(HEADINGS[base] for base in record.__mro__ if field.name in inspect.get_annotations(base))
     option = typer.Option(*about["flags"], help=about["help"], metavar=metavar, rich_help_panel=heading)
     default = None if repeated or about["parse"] else field.default

@@ -1,7 +1,7 @@
 """`puna serve`"""
 
 import os
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +11,7 @@ from puna.cli.messages import say
 from puna.cli.progress_bar import progress_bar
 from puna.errors import InputError
 from puna.options import GenerationOptions, LoadOptions
+from puna.options.adapting import AdapterOptions
 from puna.options.serving import ServerOptions
 
 if TYPE_CHECKING:
@@ -113,8 +114,10 @@ def _listings(
 
     from puna.protocol import Listing
 
+    adapting = {each.name for each in fields(AdapterOptions)}  # They fit one model only.
+    shared = {name: value for name, value in loading.items() if name not in adapting}
     first, *others = zip(sources, [*aliases, *[None] * len(sources)], strict=False)
     return [
         Listing(*first, loading | {"overrides": overrides}, defaults, draft),
-        *(Listing(*each, loading, defaults) for each in others),
+        *(Listing(*each, shared, defaults) for each in others),
     ]

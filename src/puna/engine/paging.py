@@ -30,6 +30,7 @@ class Paging:
             known = self.pool.known(
                 history.tokens,
                 reusable if history.edited_from is None else min(reusable, history.edited_from),
+                history.salt,
             )
             shared, known = len(known.pages), known.first(self.tails.resumable(known.digests))
             history.fork = shared * PAGE_TOKENS if shared > len(known.pages) + 1 else 0
@@ -63,7 +64,7 @@ class Paging:
     def record(self, history: History, chunk: Chunk, right: int) -> None:
         """A chunk has run, and so many of its tokens were no wrong guesses."""
         history.stored += self.tails.standing(history, chunk, right)
-        self.pool.publish(history.table, history.tokens, history.unedited)
+        self.pool.publish(history.table, history.tokens, history.unedited, history.salt)
         self.tails.publish(history)
 
     def evict(self, history: History) -> None:

@@ -33,6 +33,8 @@ class Scheduler:
         def add(request: Request, leaving: int = 0) -> None:
             nonlocal tokens, outputs
             chunk = request.next_chunk(tokens - leaving, outputs, self._guesses(request, outputs))
+            if scales := request.history.scales:
+                chunk = chunk._replace(scales=scales)
             if chunk.tokens:
                 step[request] = self.cache.tails.place(request.history, chunk)
                 tokens, outputs = tokens - len(chunk.tokens), outputs - chunk.outputs

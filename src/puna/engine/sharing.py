@@ -33,4 +33,4 @@ def follows(request: Request, leader: Request) -> bool:
     tokens, end = leader.history.tokens, (leader.history.stored // PAGE_TOKENS + 1) * PAGE_TOKENS
     if leader.done or end > min(request.reusable, len(tokens)) or tokens[end - 1] != request.tokens[end - 1]:
         return False
-    return tokens[:end] == request.tokens[:end]
+    return leader.history.scales == request.history.scales and tokens[:end] == request.tokens[:end]

@@ -79,7 +79,9 @@ def state_size(header: bytes, origin: Origin, name: str) -> tuple[int, int]:
     if version not in (PLAIN_VERSION, TAILED_VERSION):
         raise StateError(f"{name} has format version {version}, but this Puna reads only versions 1 and 2")
     if model != origin.model:
-        raise StateError(f"{name} was saved with another model, quantization or override")
+        raise StateError(
+            f"{name} was saved with another model, quantization or override, or other adapters or steering"
+        )
     if version != origin.version:
         raise StateError(f"{name} was saved with the other setting of swa_full")
     if (types, record_bytes) != (origin.cache_types, origin.record_bytes):

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from puna.graph.ops import AdapterScale
+
 PAGE_TOKENS = 32
 
 
@@ -34,11 +36,15 @@ class Chunk(NamedTuple):
     ] = ()  # Like `pages`, for layers that hold only a window. Older ones are not read.
     legs: Sequence[Leg] = ()
     encoded: int = 0  # If these are a decoder's tokens, how many slots before them its encoder has filled.
+    scales: Sequence[float] = ()  # One for each of the graph's adapters, if not their usual ones.
 
     @property
     def selected(self) -> Sequence[int]:
         """The tokens that have to pass the last layer."""
         return self.picked or self.states or range(len(self.tokens) - self.outputs, len(self.tokens))
+
+    def scale(self, op: AdapterScale) -> float:
+        return self.scales[op.adapter] if self.scales else op.usual
 
     def among(self, kind: str) -> Sequence[int]:
         """The tokens that a tensor with this kind of rows has a row for."""

@@ -30,6 +30,8 @@ class Interpreter:
                 return np.vstack([_embed(op, chunk, tensor is self._table) for chunk in batch])
             case ops.Parameter(vector, repeat):
                 return np.tile(vector.to_floats(), repeat)[None].astype(float)
+            case ops.AdapterScale() as op:
+                return np.array([[chunk.scale(op)] for chunk in batch for _ in chunk.tokens], float)
             case ops.ByExpert(table):
                 rows = table.to_floats().reshape(table.shape[0], -1)[_experts(inputs[0])]
                 return np.broadcast_to(rows, (len(rows), tensor.width)).astype(float)

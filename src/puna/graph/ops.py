@@ -30,6 +30,14 @@ class ByExpert:
 
 
 @dataclass(frozen=True)
+class AdapterScale:
+    """For each token, one number: its chunk's scale for this adapter, or `usual` if the chunk has none."""
+
+    adapter: int
+    usual: float
+
+
+@dataclass(frozen=True)
 class Add:
     pass
 
@@ -225,7 +233,7 @@ Elementwise: TypeAlias = (
     Add | Multiply | Scale | Silu | Gelu | Tanh | Sigmoid | Exp | Softplus | Clamp | Square
 )
 RowWise: TypeAlias = Center | RmsNorm
-Lookup: TypeAlias = Embed | Parameter | ByExpert
+Lookup: TypeAlias = Embed | Parameter | ByExpert | AdapterScale
 Rearranging: TypeAlias = Arrange | Spread | Select
 Recurrent: TypeAlias = Convolve | Recur
 Op: TypeAlias = (

@@ -25,6 +25,12 @@ class History:
         default_factory=list
     )  # The positions as of the last edit. Later tokens follow on.
     kept: bool = False  # It outlives its requests. Any thread may clear this.
+    scales: tuple[float, ...] = ()  # Of the adapters, if not their usual ones. They last for its life.
+
+    @property
+    def salt(self) -> bytes:
+        """Keeps its pages from those of the same tokens under other scales."""
+        return repr(self.scales).encode() if self.scales else b""
 
     @property
     def in_pages(self) -> int:

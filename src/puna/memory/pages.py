@@ -22,10 +22,10 @@ class PageTable:
     def places(self, slots: Iterable[int]) -> list[int]:
         return [self.pages[slot // PAGE_TOKENS] * PAGE_TOKENS + slot % PAGE_TOKENS for slot in slots]
 
-    def next_digest(self, tokens: Sequence[int]) -> bytes:
-        """It covers the next page's tokens and, through the last digest, all before them."""
+    def next_digest(self, tokens: Sequence[int], salt: bytes = b"") -> bytes:
+        """It covers the next page's tokens and, through the last digest, all before them and the salt."""
         start = len(self.digests) * PAGE_TOKENS
-        before = self.digests[-1] if self.digests else b""
+        before = self.digests[-1] if self.digests else salt
         return hashlib.sha256(before + array("i", tokens[start : start + PAGE_TOKENS]).tobytes()).digest()
 
 
@@ -51,11 +51,11 @@ class PagePool:
     def find(self, digest: bytes) -> int | None:
         return self._by_digest.get(digest)
 
-    def known(self, tokens: Sequence[int], reusable: int) -> PageTable:
+    def known(self, tokens: Sequence[int], reusable: int, salt: bytes = b"") -> PageTable:
         """The pages that already hold a start of the first `reusable` tokens."""
         table = PageTable()
         for _ in range(reusable // PAGE_TOKENS):
-            digest = table.next_digest(tokens)
+            digest = table.next_digest(tokens, salt)
             if digest not in self._by_digest:
                 break
             table.pages.append(self._by_digest[digest])
@@ -98,10 +98,10 @@ class PagePool:
             del self._idle[page], self._by_digest[self._digest_of.pop(page)]
             heapq.heappush(self._empty, page)
 
-    def publish(self, table: PageTable, tokens: Sequence[int], stored: int) -> None:
+    def publish(self, table: PageTable, tokens: Sequence[int], stored: int, salt: bytes = b"") -> None:
         """Let others find the pages that the first `stored` tokens have filled."""
         while len(table.digests) < stored // PAGE_TOKENS:
-            page, digest = table.pages[len(table.digests)], table.next_digest(tokens)
+            page, digest = table.pages[len(table.digests)], table.next_digest(tokens, salt)
             table.digests.append(digest)
             self.name(page, digest)
 

@@ -12,7 +12,7 @@ from puna.errors import InputError
 
 def option(
     default: Any,
-    kind: type,
+    kind: Any,
     help: str,
     *flags: str,
     least: float = -math.inf,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from puna.errors import InputError
+from puna.options.adapting import Scales, scales_by_id
 from puna.options.base import Options, option
 from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
@@ -63,6 +64,7 @@ class GenerationOptions(
         (), list, "End the reply before this text. May be repeated.", "--stop", "--reverse-prompt", "-r"
     )
     stopping_criteria: Sequence[Callable[[list[int], Any], object]] = ()
+    lora_scales: Scales | None = None
     special: bool = option(False, bool, "Write control tokens out.", "--special", "-sp")
     logprobs: int | None = option(
         None, int, "Report each token's log-probability, with this many alternatives.",
@@ -84,3 +86,5 @@ class GenerationOptions(
         if not isinstance(criteria, Sequence) or not all(map(callable, criteria)):
             raise InputError("stopping_criteria must be a function or a list of functions")
         object.__setattr__(self, "stopping_criteria", tuple(criteria))
+        if self.lora_scales is not None:
+            object.__setattr__(self, "lora_scales", scales_by_id(self.lora_scales))

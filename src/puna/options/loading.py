@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from puna.errors import InputError
+from puna.options.adapting import AdapterOptions
 from puna.options.base import option
 from puna.options.rope import RopeOptions
 
@@ -12,8 +13,8 @@ LONGEST_CONTEXT = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadOptions(RopeOptions):
-    """How a model is loaded. Of these, only `overrides` and the cache's types can change a logit."""
+class LoadOptions(AdapterOptions, RopeOptions):
+    """How a model is loaded. Of its own fields, only `overrides` and the cache's types can change a logit."""
 
     threads: int | None = option(
         None,

@@ -61,10 +61,16 @@ class Request(Shape):
     model: str = ""
 
 
+class AdapterChoice(BaseModel):
+    """A path, as in the entries of /lora-adapters, is ignored. No request names a file."""
+
+    id: int
+    scale: float = 0.0
+
+
 class GenerationRequest(Request):
     model_config = ConfigDict(json_schema_extra=_describe_passed)
     unsupported: ClassVar[Mapping[str, str]] = {
-        "lora": "merge the adapter into the model",
         "grammar_lazy": "use tools, or a grammar for the whole reply",
     }
 
@@ -72,13 +78,14 @@ class GenerationRequest(Request):
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     grammar: str = ""
     json_schema: dict[str, Any] | None = None
+    lora: Many[AdapterChoice] = Field(default_factory=list)
 
     def options(self, defaults: Mapping[str, Any], **own: Any) -> dict[str, Any]:
         """For generating. `own` are from the fields of one protocol, with None for what was left out."""
         given = {name: _plain(value) for name, value in (self.model_extra or {}).items() if name in _PASSED}
         seed = None if self.seed in (None, -1, LLAMA_FRESH_SEED) else (self.seed or 0) % 2**64
         given |= _present(seed=seed, grammar=self.grammar or None, json_schema=self.json_schema)
-        given |= _present(**own)
+        given |= _present(lora_scales={each.id: each.scale for each in self.lora} or None, **own)
         merged = {**defaults, **(_CONSTRAINTS if given.keys() & _CONSTRAINTS else {}), **given}
         # These add to the server's own, which may be what makes its model work.
         merged["stop"] = [*defaults.get("stop", ()), *_stop_strings(given.get("stop", []))]

@@ -16,7 +16,7 @@ from puna.errors import PunaError
 from puna.options.serving import ServerOptions
 from puna.protocol import ENDPOINTS, Call, Catalog
 from puna.protocol.failures import Failure, failure_of
-from puna.protocol.llama.props import props
+from puna.protocol.llama.props import lora_adapters, props
 from puna.protocol.openai.models import model_entry, model_list
 from puna.server.assets import asset
 from puna.server.exchange import Exchange
@@ -104,6 +104,10 @@ def _add_descriptions(app: FastAPI, catalog: Catalog, metrics: Metrics, places: 
     @app.get("/props")
     async def properties(model: str = "") -> Response:
         return json_response(props(catalog.choose(model), places))
+
+    @app.get("/lora-adapters")
+    async def adapters(model: str = "") -> Response:
+        return json_response(lora_adapters(catalog.choose(model)))
 
     @app.get("/metrics")
     async def counts() -> Response:

@@ -46,12 +46,18 @@ class Inputs:
         self.vectors = (
             allocate(4 * max_tokens * row_stride(self._width)).view(np.float32).reshape(max_tokens, -1)
         )
+        self._scales: dict[ops.AdapterScale, NDArray[np.float32]] = {}
         # With the CPU's caches as cold as a step leaves them, `struct` writes much faster than NumPy.
         self._views, self._counts_view = [each.data for each in self.lists.values()], self._counts.data
 
     def count(self, kind: str) -> NDArray[np.int64]:
         """The word that says how many of these the batch has."""
         return self._counts[KINDS.index(kind) :][:1]
+
+    def scales(self, op: ops.AdapterScale) -> NDArray[np.float32]:
+        """The rows of that tensor, which every later batch fills."""
+        rows = allocate(4 * self.max_tokens * row_stride(1)).view(np.float32).reshape(self.max_tokens, -1)
+        return self._scales.setdefault(op, rows)
 
     def fill(self, batch: Batch) -> None:
         """Kernels check nothing, so this checks everything."""
@@ -93,6 +99,10 @@ class Inputs:
                 raise InputError(f"{name} must be from 0 to {limit - 1}")
         for rows, vectors in given:
             self.vectors[rows, : self._width], tokens[rows] = vectors, [-1] * len(vectors)
+        for op, column in self._scales.items():
+            column[: len(tokens), 0] = [
+                scale for each in batch for scale in [each.scale(op)] * len(each.tokens)
+            ]
         for view, numbers in zip(self._views, lists.values(), strict=True):
             struct.pack_into(f"{len(numbers)}i", view, 0, *numbers)
         counts = len(tokens), len(selected), len(outputs), len(segments) // SEGMENT_FIELDS, len(batch)

@@ -70,6 +70,8 @@ class Lowering:
             case ops.Embed(table, by):
                 kernel = embed_rows(table.format, tensor.width, takes_vectors=tensor is self._first_table)
                 return add(kernel, each_row, out, table.data, self._inputs.lists[by], self._inputs.vectors)
+            case ops.AdapterScale() as op:
+                return Buffer(out.size, lasting=True, address=self._inputs.scales(op).ctypes.data)
             case ops.Rope() as rope:
                 turns = self._once((rope, tensor.rows), lambda: self._turns(rope, tensor.rows))
                 return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)

@@ -1,6 +1,7 @@
-"""`/props`"""
+"""`/props` and `/lora-adapters`"""
 
 from importlib.metadata import version
+from pathlib import Path
 
 from puna.chat.template import DEFAULT_KEY
 from puna.options import GenerationOptions
@@ -32,3 +33,10 @@ def props(served: Served, places: int) -> Json:
         "build_info": _BUILD,
         "is_sleeping": False,
     }
+
+
+def lora_adapters(served: Served) -> list[Json]:
+    return [
+        {"id": number, "path": Path(each.path).name, "scale": each.scale}
+        for number, each in enumerate(served.adapters)
+    ]

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ def settings_of(listing: Listing, report: Reporter = silent) -> Settings:
         **_unusual(LoadOptions, {**listing.loading, "context": context}),
         **_unusual(GenerationOptions, listing.defaults),
     }
+    for name in values.keys() & {"lora", "control_vectors"}:  # What counts is a file's content, not its name.
+        values[name] = [
+            (hashlib.sha256(Path(path).read_bytes()).hexdigest(), scale) for path, scale in values[name]
+        ]
     return {name: json.dumps(value, default=_pattern) for name, value in sorted(values.items())}
 
 
