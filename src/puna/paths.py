@@ -2,11 +2,13 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+
+from puna.errors import InputError
 
 
 def cache_folder() -> Path:
@@ -22,3 +24,16 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before any work, a place that cannot be written, or that is an input under any name."""
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: not a regular file")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: its folder cannot be written to")
+    for each in inputs:
+        if path.exists() and each.exists() and path.samefile(each):
+            raise InputError(f"{path}: writing it would overwrite the input {each}; choose another name")

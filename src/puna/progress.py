@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-Stage = Literal["download", "convert", "load"]
+from puna.errors import CancelledError, InputError
+
+Stage = Literal["download", "convert", "load", "measure"]
 
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` bytes are through one stage of getting a model ready."""
+    """`done` of `total` bytes are through one stage of the work. Measuring counts chunks instead."""
 
     stage: Stage
     done: int
@@ -22,3 +24,19 @@ Reporter = Callable[[Progress], None]
 
 def silent(progress: Progress) -> None:
     """The reporter for callers that do not watch."""
+
+
+def reporter_for(progress: Callable[[Progress], object] | None) -> Reporter:
+    """From a user's callback, which cancels the work by returning False."""
+    import numpy as np  # Only now, since the commands' help does without it.
+
+    if progress is None:
+        return silent
+    if not callable(progress):
+        raise InputError(f"progress must be a function, not {progress!r}")
+
+    def report(state: Progress) -> None:
+        if isinstance(answer := progress(state), bool | np.bool_) and not answer:
+            raise CancelledError("the progress callback cancelled the work")
+
+    return report

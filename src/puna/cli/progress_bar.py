@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 PATIENCE_SECONDS = 0.5
-_LABELS = {"download": "Downloading", "convert": "Converting", "load": "Loading"}
+_LABELS = {"download": "Downloading", "convert": "Converting", "load": "Loading", "measure": "Measuring"}
+_IN_BYTES = ("download", "convert", "load")
 
 
 @contextmanager
@@ -31,6 +32,7 @@ def progress_bar() -> Iterator[Reporter]:
         task = bar.task_ids[0]
         if progress.stage != stage:
             stage = progress.stage
+            bar.columns = _columns(stage)
             bar.reset(task, description=_LABELS[stage], total=progress.total)
         bar.update(task, completed=progress.done, total=progress.total)
 
@@ -40,9 +42,14 @@ def progress_bar() -> Iterator[Reporter]:
 
 def _new_bar() -> "rich.progress.Progress":
     from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+    from rich.progress import Progress
 
-    columns = BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
-    return Progress(
-        "{task.description}", *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    )
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+
+def _columns(stage: Stage) -> "tuple[str | rich.progress.ProgressColumn, ...]":
+    from rich import progress
+
+    in_bytes = progress.DownloadColumn(), progress.TransferSpeedColumn()
+    amounts = in_bytes if stage in _IN_BYTES else [progress.MofNCompleteColumn()]
+    return "{task.description}", progress.BarColumn(), *amounts, progress.TimeRemainingColumn()
