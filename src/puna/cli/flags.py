@@ -18,6 +18,7 @@ from puna.options.chat import ChatOptions
 from puna.options.constraints import ConstraintOptions
 from puna.options.diffusion import DiffusionOptions
 from puna.options.generation import SpeculationOptions, WindowOptions
+from puna.options.measuring import ImportanceOptions, MeasuringOptions
 from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
 from puna.options.serving import ServerOptions
@@ -37,6 +38,8 @@ HEADINGS: dict[type[Options], str] = {
     WindowOptions: "Long replies",
     SpeculationOptions: "Speculation",
     DiffusionOptions: "Diffusion",
+    MeasuringOptions: "Reading the text",
+    ImportanceOptions: "The matrix",
 }
 
 

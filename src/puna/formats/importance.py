@@ -1,7 +1,8 @@
 """llama.cpp's importance matrices: how strongly a text drives each column of each weight."""
 
 import struct
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -40,15 +41,17 @@ class ImportanceMatrix:
     chunk_count: int = 0
     chunk_size: int = USUAL_CHUNK
 
-    def add(self, name: str, more: Sums) -> None:
-        if (own := self.sums.get(name)) is not None:
+    def plus(self, sums: Mapping[str, Sums], chunks: int) -> "ImportanceMatrix":
+        total = self.sums | dict(sums)
+        for name in sorted(self.sums.keys() & sums.keys()):
+            own, more = self.sums[name], sums[name]
             rows = {len(own.squares), len(more.squares)}
             if own.squares.size != more.squares.size or len(rows - {1}) > 1:
-                shapes = f"{own.squares.shape} and {more.squares.shape}"
+                shapes = f"{own.squares.shape} in one and {more.squares.shape} in another"
                 raise InputError(f"the importance matrices are for different models: {name} is {shapes}")
             own, more = own.in_rows(max(rows)), more.in_rows(max(rows))
-            more = Sums(own.squares + more.squares, own.counts + more.counts)
-        self.sums[name] = more
+            total[name] = Sums(own.squares + more.squares, own.counts + more.counts)
+        return replace(self, sums=total, chunk_count=self.chunk_count + chunks)
 
 
 def read_importance(path: Path) -> dict[str, NDArray[np.float32]]:

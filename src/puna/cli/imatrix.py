@@ -1,0 +1,71 @@
+"""`puna imatrix`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from puna.cli.flags import Verbose, chosen, with_flags_of
+from puna.cli.messages import print_table, say
+from puna.cli.progress_bar import progress_bar
+from puna.options.measuring import ImportanceOptions
+
+if TYPE_CHECKING:
+    from puna.workshop.importance.statistics import Statistics
+
+USUAL_OUTPUT = Path("imatrix.gguf")
+HEADING = [
+    "tensor",
+    "columns",
+    "sum",
+    "min",
+    "max",
+    "mean",
+    "deviation",
+    "entropy",
+    "cosine",
+    "unused experts",
+]
+
+
+@with_flags_of(ImportanceOptions)
+def imatrix(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="A GGUF file, a folder or owner/repo.")
+    ] = None,
+    text: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="The text to read.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help=f"The file to write. Default: {USUAL_OUTPUT}."),
+    ] = None,
+    earlier: Annotated[
+        list[Path] | None, typer.Option("--in-file", metavar="FILE", help="A matrix to add. May be repeated.")
+    ] = None,
+    show: Annotated[bool, typer.Option("--show-statistics", help="Print a line for each tensor.")] = False,
+    verbose: Verbose = False,
+    **keywords: Any,
+) -> None:
+    """Find which weights matter on a text, for `puna quantize --imatrix`."""
+    from puna.workshop import importance
+    from puna.workshop.importance.statistics import statistics
+
+    options = chosen(ImportanceOptions, keywords)
+    if show and earlier and not (model or text or output):
+        matrix = importance.combined(earlier)
+    else:
+        output = output or USUAL_OUTPUT
+        with progress_bar() as report:
+            matrix = importance.imatrix(
+                model, text, output, earlier=earlier or [], progress=report, **options
+            )
+        say(f"Wrote {output} ({len(matrix.sums)} tensors, {matrix.chunk_count} chunks)")
+    if show:
+        print_table([HEADING, *map(_row, statistics(matrix))])
+
+
+def _row(each: "Statistics") -> list[str]:
+    sizes = (f"{value:.4g}" for value in (each.total, each.least, each.most, each.mean, each.deviation))
+    similarity = "-" if each.similarity is None else f"{each.similarity:.3f}"
+    return [each.name, str(each.columns), *sizes, f"{each.entropy:.1%}", similarity, str(each.unused_experts)]
