@@ -34,6 +34,11 @@ class Pointer:
         current().emit(f"store volatile {vector.typed}, ptr {slot}, align 64")
         return cls(vector.type * 1, slot)
 
+    @classmethod
+    def on_stack(cls, element: Type, count: int) -> "Pointer":
+        """Room that lasts until the kernel returns."""
+        return cls(element, current().reserve(f"[{count} x {element}], align 64"))
+
     @property
     def address(self) -> Value:
         return Value(i64, current().compute(f"ptrtoint ptr {self.name} to i64"))

@@ -1,0 +1,1 @@
+"""From floats, or another format, to the types of a quantized file."""
