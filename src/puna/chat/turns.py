@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from puna.chat.exchanges import exchange
 from puna.chat.layout import Layout, Schemas
 from puna.chat.markers import control_tokens
 from puna.chat.offers import enforceable, loose_names, offered
@@ -100,6 +101,12 @@ class Chat:
         tools = offered(options) if prompter.support.describes_tools else ()
         prompt, _ = prompter.prompt(messages, tools, options.template_variables, continuing=False)
         return prompter.template.tokenize(prompt)
+
+    def exchange(self, messages: Messages, options: ChatOptions) -> tuple[list[int], list[int]]:
+        """For training: the prompt that `prepare` gives for all but the last message, and that reply."""
+        tools = offered(options)
+        prompter = self._prompter(options.chat_template, bool(tools))
+        return exchange(prompter, self._tokenizer, messages, tools, options.template_variables)
 
     def _prompter(self, override: str | None, has_tools: bool) -> Prompter:
         if override is not None:
