@@ -1,7 +1,6 @@
 """A finished reply, as the tokens that a model would have had to write after its prompt."""
 
 from collections.abc import Mapping
-from os.path import commonprefix
 from typing import Any
 
 from puna.chat.messages import Message, checked_messages
@@ -84,7 +83,7 @@ def _stripped(text: Marked) -> Marked:
 
 def _after(prompt: list[int], whole: list[int], tokenizer: Tokenizer) -> list[int]:
     """A token of `whole` may span the prompt's end. The model could write only the rest of it."""
-    at = len(commonprefix([prompt, whole]))
+    at = next((at for at, token in enumerate(prompt) if whole[at : at + 1] != [token]), len(prompt))
     pieces = tokenizer.pieces()
     given, spanning = b"".join(pieces[token] for token in prompt[at:]), b""
     while len(spanning) < len(given) and at < len(whole):
