@@ -6,12 +6,12 @@ from typing import Literal
 
 from puna.errors import CancelledError, InputError
 
-Stage = Literal["download", "convert", "load", "measure"]
+Stage = Literal["download", "convert", "load", "measure", "train"]
 
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` bytes are through one stage of the work. Measuring counts chunks instead."""
+    """`done` of `total` bytes are through one stage. Measuring counts chunks, and training steps."""
 
     stage: Stage
     done: int

@@ -22,6 +22,7 @@ from puna.options.measuring import ImportanceOptions, MeasuringOptions
 from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
 from puna.options.serving import ServerOptions
+from puna.options.training import TrainingOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -40,6 +41,7 @@ HEADINGS: dict[type[Options], str] = {
     DiffusionOptions: "Diffusion",
     MeasuringOptions: "Reading the text",
     ImportanceOptions: "The matrix",
+    TrainingOptions: "Training",
 }
 
 

@@ -12,7 +12,13 @@ if TYPE_CHECKING:
     import rich.progress
 
 PATIENCE_SECONDS = 0.5
-_LABELS = {"download": "Downloading", "convert": "Converting", "load": "Loading", "measure": "Measuring"}
+_LABELS = {
+    "download": "Downloading",
+    "convert": "Converting",
+    "load": "Loading",
+    "measure": "Measuring",
+    "train": "Training",
+}
 _IN_BYTES = ("download", "convert", "load")
 
 
