@@ -31,7 +31,7 @@ HEADING = [
 @with_flags_of(ImportanceOptions)
 def imatrix(
     model: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="A GGUF file, a folder or owner/repo.")
+        str | None, typer.Argument(metavar="MODEL", help="A GGUF file, a folder or owner/repo.")
     ] = None,
     text: Annotated[
         Path | None, typer.Option("--file", "-f", metavar="FILE", help="The text to read.")
