@@ -3,7 +3,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from puna.convert.encoding import LIMITS, encode
+from puna.convert.encoding import encode
+from puna.convert.quantizing.encoder import LIMITS
 
 rng = np.random.default_rng(0)
 HALVES = np.float32([[127, n + 0.5, -n - 0.5, np.nextafter(np.float32(n + 0.5), 0)] * 8 for n in range(127)])

@@ -107,7 +107,7 @@ def test_refusals_say_what_to_do(hub, monkeypatch):
 
     assert "no such file or repository" in refusal("me/absent")
     assert refusal("me/gguf:Q2_K") == "me/gguf has no Q2_K; it has Q8_0, Q4_K_M"
-    assert refusal("me/tiny:Q4_K_M").endswith("it has Q8_0, F32, F16, BF16")
+    assert "it has Q8_0, F32, F16, BF16, Q6_K" in refusal("me/tiny:IQ2_XXS")
     del hub.repositories["me/gguf"][SHARDS[1]]
     assert f"lacks the file {SHARDS[1]}" in refusal("me/gguf:Q8_0")
     hub.repositories["me/other"] = {"pytorch_model.bin": b"", "config.json": b"{}", "../outside.gguf": b""}

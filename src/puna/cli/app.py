@@ -8,7 +8,20 @@ from typing import Annotated
 
 import typer
 
-from puna.cli import batch, bench, convert, embed, imatrix, inspect, models, perplexity, run, serve, tokenize
+from puna.cli import (
+    batch,
+    bench,
+    convert,
+    embed,
+    imatrix,
+    inspect,
+    models,
+    perplexity,
+    quantize,
+    run,
+    serve,
+    tokenize,
+)
 from puna.cli.flags import CommandWithHeadings, Verbose
 from puna.cli.idle_flags import CommandWithIdleFlags
 from puna.cli.messages import say, show_warnings
@@ -28,6 +41,7 @@ app.command(cls=CommandWithIdleFlags)(serve.serve)
 app.command(cls=CommandWithHeadings)(batch.batch)
 app.command(cls=CommandWithHeadings)(embed.embed)
 app.command()(convert.convert)
+app.command(cls=CommandWithHeadings)(quantize.quantize)
 app.command(cls=CommandWithHeadings)(imatrix.imatrix)
 app.command(cls=CommandWithHeadings)(perplexity.perplexity)
 app.command()(inspect.inspect)

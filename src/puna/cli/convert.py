@@ -8,14 +8,14 @@ import typer
 from puna.cli.flags import Verbose
 from puna.cli.messages import format_size, say
 from puna.cli.progress_bar import progress_bar
-from puna.formats.checkpoints import FILE_TYPES, file_type_of
+from puna.formats.file_types import CONVERTED_TYPES, file_type_of
 
 
 def convert(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A checkpoint's folder, or owner/repo.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The GGUF file to write.")],
     file_type: Annotated[
-        str, typer.Option("--type", metavar="|".join(FILE_TYPES), help="How to store the matrices.")
+        str, typer.Option("--type", metavar="TYPE", help=f"One of {', '.join(CONVERTED_TYPES)}.")
     ] = "f16",
     verbose: Verbose = False,
 ) -> None:

@@ -19,6 +19,7 @@ from puna.options.constraints import ConstraintOptions
 from puna.options.diffusion import DiffusionOptions
 from puna.options.generation import SpeculationOptions, WindowOptions
 from puna.options.measuring import ImportanceOptions, MeasuringOptions
+from puna.options.quantizing import QuantizingOptions
 from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
 from puna.options.serving import ServerOptions
@@ -29,6 +30,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 # In the order of the help. A flag goes under the record that declares its field.
 HEADINGS: dict[type[Options], str] = {
     ServerOptions: "Server",
+    QuantizingOptions: "Quantizing",
     GenerationOptions: "Reply",
     LoadOptions: "Loading",
     AdapterOptions: "Adapters",

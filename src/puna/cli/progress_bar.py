@@ -15,11 +15,12 @@ PATIENCE_SECONDS = 0.5
 _LABELS = {
     "download": "Downloading",
     "convert": "Converting",
+    "quantize": "Quantizing",
     "load": "Loading",
     "measure": "Measuring",
     "train": "Training",
 }
-_IN_BYTES = ("download", "convert", "load")
+_IN_BYTES = ("download", "convert", "quantize", "load")
 
 
 @contextmanager

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from puna.formats.blocks import FORMATS
+from puna.formats.tensor import StoredTensor
+
 PIECE_SIZE = 1 << 22  # In numbers.
 
 
@@ -36,6 +39,13 @@ class Weight:
 
     def equals(self, other: "Weight") -> bool:
         return self.shape == other.shape and all(map(np.array_equal, self.pieces(), other.pieces()))
+
+
+def as_tensor(name: str, values: NDArray[Any]) -> StoredTensor:
+    """Halves stay as they are, since a kernel widens them faster than NumPy."""
+    if not (format := {"float16": "F16", "bfloat16": "BF16"}.get(values.dtype.name)):
+        return StoredTensor.of(name, values)
+    return StoredTensor(name, FORMATS[format], values.shape, np.ravel(values).view(np.uint8))
 
 
 def stacked(weights: Sequence[Weight]) -> Weight:

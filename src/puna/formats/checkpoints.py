@@ -1,14 +1,10 @@
-"""The files of a Hugging Face checkpoint, and the GGUF types that one converts to."""
+"""The files of a Hugging Face checkpoint, and the GGUF type that one converts to by default."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, get_args
 
-from puna.errors import InputError
-
-FileType = Literal["f32", "f16", "bf16", "q8_0"]
-FILE_TYPES: tuple[FileType, ...] = get_args(FileType)
+from puna.formats.file_types import FileType
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -47,11 +43,3 @@ def default_file_type(config: Path) -> FileType:
     except (ValueError, RecursionError, LookupError, TypeError):  # The conversion will say what is wrong.
         family = None
     return "f16" if family in ("bert", "roberta", "xlm-roberta") else "q8_0"
-
-
-def file_type_of(name: str) -> FileType:
-    """The type that `name` spells, in either case."""
-    for each in FILE_TYPES:
-        if each == name.lower():
-            return each
-    raise InputError(f"the type must be one of {', '.join(FILE_TYPES)}, not {name!r}")

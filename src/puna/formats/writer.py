@@ -90,6 +90,8 @@ def _encode_header(metadata: Mapping[str, Any], placements: list[Placement]) -> 
 
 def _encode_value(value: Any) -> bytes:
     """A list holds strings. Numeric arrays are NumPy's, whose type says how wide to store them."""
+    if isinstance(value, bytes):  # As another file had it.
+        return value
     if isinstance(value, str):
         return struct.pack("<I", STRING) + _encode_string(value)
     if isinstance(value, list):

@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
-from puna.formats.checkpoints import CONFIG, WEIGHT_INDEX, WEIGHTS, FileType, file_type_of, settings_files
+from puna.formats.checkpoints import CONFIG, WEIGHT_INDEX, WEIGHTS, settings_files
+from puna.formats.file_types import FileType, file_type_of
 from puna.formats.signature import is_gguf
 from puna.hub.cache import Entry, Record
 from puna.hub.repository import Repository

@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 from puna.errors import ModelNotFoundError
-from puna.formats.checkpoints import CONFIG, file_type_of, settings_files
+from puna.formats.checkpoints import CONFIG, settings_files
+from puna.formats.file_types import file_type_of
 from puna.formats.signature import is_gguf
 from puna.hub.cache import Entry, Record
 from puna.hub.variants import choose_variant, find_variants

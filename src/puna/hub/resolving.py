@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from puna.errors import InputError
-from puna.formats.checkpoints import FileType
+from puna.formats.file_types import FileType
 from puna.hub.cache import find_model
 from puna.hub.folders import resolve_folder
 from puna.hub.source import LocalSource, parse_source

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from puna.errors import ModelNotFoundError
-from puna.formats.checkpoints import FILE_TYPES, default_file_type
+from puna.formats.checkpoints import default_file_type
+from puna.formats.file_types import CONVERTED_TYPES
 from puna.formats.shards import ShardName
 
 # Good for their size first, and only types that Puna runs.
@@ -46,7 +47,9 @@ def find_variants(gguf_files: Iterable[str], config: Path | None) -> list[Varian
     uses = Counter(variant.tag for variant in found.values())
     variants = [each if uses[each.tag] == 1 else replace(each, tag=each.stem) for each in found.values()]
     conversions = (
-        dict.fromkeys(each.upper() for each in [default_file_type(config), *FILE_TYPES]) if config else {}
+        dict.fromkeys(each.upper() for each in [default_file_type(config), *CONVERTED_TYPES])
+        if config
+        else {}
     )
     return variants + [Variant(tag) for tag in conversions if tag not in uses]
 

@@ -15,6 +15,7 @@ from puna.llama_cpp._calls.memory import *
 from puna.llama_cpp._calls.models import *
 from puna.llama_cpp._calls.old_sampling import *
 from puna.llama_cpp._calls.outputs import *
+from puna.llama_cpp._calls.quantizing import *
 from puna.llama_cpp._calls.sampler_kinds import *
 from puna.llama_cpp._calls.states import *
 from puna.llama_cpp._calls.structures import *

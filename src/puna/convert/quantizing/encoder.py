@@ -51,7 +51,12 @@ class Encoder:
         for piece in _pieces(tensor, len(rows)):
             row, tiles = rows[done * len(rows) // tensor.data.size], self._decode(tensor, piece, format)
             out = np.empty(format.row_bytes(tiles * TILE), np.uint8)
-            arguments = [out.ctypes.data, self._floats.ctypes.data, row.ctypes.data, row.size // format.columns]
+            arguments = [
+                out.ctypes.data,
+                self._floats.ctypes.data,
+                row.ctypes.data,
+                row.size // format.columns,
+            ]
             self._pool.run(Program([[BoundCall(encode_tiles(format), arguments, tiles)]], self._isa))
             done += piece.size
             yield out[: format.row_bytes(piece.size // tensor.format.size * tensor.format.columns)]

@@ -1,13 +1,13 @@
 """The search over a whole block, whose groups' scales must be whole multiples of one half."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from puna.formats.blocks import BlockFormat
 from puna.jit.arithmetic import from_half, maximum, minimum, to_half
 from puna.jit.control import loop
 from puna.jit.pointers import Pointer
 from puna.jit.types import LANES, f32, i32
-from puna.jit.values import Value, Variable, where, zeros
+from puna.jit.values import Operand, Value, Variable, where, zeros
 from puna.kernels.quantize.codebooks import inverse, rounded
 from puna.kernels.quantize.fitting import Best, Group, Sums
 from puna.kernels.quantize.groups import each_of, fit_group
@@ -79,7 +79,7 @@ class Blocks:
             scale, offset = best.scale.get(), best.offset.get()
             self.scales[place], self.offsets[place] = scale, offset
             sums, scale = self._measure(group, scale, offset), scale * scheme.unit
-            factors = (1, scale, offset, scale * scale, scale * offset, offset * offset)
+            factors: Sequence[Operand] = (1, scale, offset, scale * scale, scale * offset, offset * offset)
             for total, term, factor in zip(totals, sums, factors, strict=True):
                 total += term * factor
         return Sums(*totals)
@@ -105,7 +105,7 @@ class Blocks:
         for place in loop(0, self.format.columns * LANES, LANES):
             largest.set(maximum(abs(self.values.vector(place)), largest))
         self.d.set(largest / 127)
-        factor = inverse(self.d)
+        factor = where(self.d > 2.0**-128, 1 / self.d, 0)
         for place in loop(0, self.format.columns * LANES, LANES):
             scaled = self.values.vector(place) * factor
             self.codes[place] = where(scaled < 0, scaled - _ALMOST_HALF, scaled + _ALMOST_HALF).to(i32)

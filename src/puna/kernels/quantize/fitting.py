@@ -80,7 +80,9 @@ class Group:
             for place, value, weight, (level, code) in zip(places, values, weights, chosen, strict=True):
                 residual = value - level * scale
                 wr, ws = weight * residual, weight * level
-                for total, term in zip(totals, (wr * residual, wr * level, wr, ws * level, ws, weight), strict=True):
+                for total, term in zip(
+                    totals, (wr * residual, wr * level, wr, ws * level, ws, weight), strict=True
+                ):
                     total += term
                 if keep_codes:
                     self.codes[place] = code

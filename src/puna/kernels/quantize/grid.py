@@ -24,7 +24,7 @@ def _points() -> NDArray[np.int64]:
     """Each point's eight coordinates, as numbers of the three levels."""
     book = codebook("IQ2_XXS")
     book.init_grid()
-    return np.searchsorted(book.grid_map, book.grid.reshape(book.grid_shape))
+    return np.asarray(np.searchsorted(book.grid_map, book.grid.reshape(book.grid_shape)))
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from puna.kernels.quantize.grid import Grid
 
 
 class Bits(NamedTuple):
-    """The next `count` bits of a number, lowest first, go to that bit of that byte of a field."""
+    """The next `length` bits of a number, lowest first, go to that bit of that byte of a field."""
 
-    count: int
+    length: int
     field: str
     byte: int
     bit: int = 0
@@ -100,12 +100,24 @@ SCHEMES = {
     "Q5_0": Scheme(Even(-16, 15), _five_bits),
     "Q5_1": Scheme(Even(0, 31), _five_bits, has_offset=True),
     "Q8_0": Scheme(Even(-127, 127), _in_bytes("qs")),
-    "Q2_K": Scheme(Even(0, 3), _two_bits, 16, True, range(16), _in_bytes("scales", 4), _in_bytes("scales", 4, 4)),
+    "Q2_K": Scheme(
+        Even(0, 3), _two_bits, 16, True, range(16), _in_bytes("scales", 4), _in_bytes("scales", 4, 4)
+    ),
     "Q3_K": Scheme(Even(-4, 3), _q3_k, 16, False, range(-32, 32), _q3_k_scale),
     "Q4_K": Scheme(Even(0, 15), _q4_k, 32, True, range(64), _six_bits(0), _six_bits(1)),
     "Q5_K": Scheme(Even(0, 31), _q5_k, 32, True, range(64), _six_bits(0), _six_bits(1)),
-    "Q6_K": Scheme(Even(-32, 31), _q6_k, 16, False, range(-128, 128), _in_bytes("scales"), signed_scale_codes=True),
+    "Q6_K": Scheme(
+        Even(-32, 31), _q6_k, 16, False, range(-128, 128), _in_bytes("scales"), signed_scale_codes=True
+    ),
     "IQ4_NL": Scheme(Uneven(), _nibble),
     "IQ4_XS": Scheme(Uneven(), _nibble, 32, False, range(-32, 32), _iq4_xs_scale),
-    "IQ2_XXS": Scheme(Grid(), _iq2_xxs, 32, False, range(1, 32, 2), lambda group: [Bits(4, "qs", 8 * group + 7, 4)], unit=1 / 8),
+    "IQ2_XXS": Scheme(
+        Grid(),
+        _iq2_xxs,
+        32,
+        False,
+        range(1, 32, 2),
+        lambda group: [Bits(4, "qs", 8 * group + 7, 4)],
+        unit=1 / 8,
+    ),
 }

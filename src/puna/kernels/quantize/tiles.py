@@ -1,4 +1,4 @@
-"""The kernels. Each task is one tile: a row of `TILE` floats, cut from a tensor with no regard to its rows."""
+"""The kernels. Each task is one tile: `TILE` floats, cut from a tensor with no regard to its rows."""
 
 from collections.abc import Callable
 from functools import cache

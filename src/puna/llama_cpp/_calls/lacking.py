@@ -20,7 +20,7 @@ _NAMES = """
     log_get max_tensor_buft_overrides model_apply_lora_from_file model_cls_label model_decoder_start_token
     model_dflash_selector_top_k model_dflash_variant model_ftype model_init_from_user model_load_from_file_ptr
     model_load_from_splits model_meta_arr_n model_meta_arr_str model_meta_key_str model_n_layer_nextn
-    model_quantize model_quantize_default_params model_rope_type model_save_to_file model_target_layer_ids
+    model_rope_type model_save_to_file model_target_layer_ids
     model_target_layer_ids_n n_rs_seq opt_epoch opt_init opt_param_filter_all perf_context perf_sampler
     process sample_classifier_free_guidance sample_grammar sampler_copy sampler_init sampler_init_adaptive_p
     sampler_init_grammar_lazy sampler_init_grammar_lazy_patterns sampler_init_infill set_abort_callback

@@ -59,6 +59,15 @@ class llama_batch(Structure):
     )  # fmt: skip
 
 
+class llama_model_quantize_params(Structure):
+    _fields_ = _fields(
+        nthread=c_int32, ftype=c_int, output_tensor_type=c_int, token_embedding_type=c_int,
+        allow_requantize=c_bool, quantize_output_tensor=c_bool, only_copy=c_bool, pure=c_bool,
+        keep_split=c_bool, dry_run=c_bool, imatrix=c_void_p, kv_overrides=c_void_p, tt_overrides=c_void_p,
+        prune_layers=c_void_p, max_buf_size=c_size_t,
+    )  # fmt: skip
+
+
 class llama_logit_bias(Structure):
     _fields_ = _fields(token=llama_token, bias=c_float)
 
