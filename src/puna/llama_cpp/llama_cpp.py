@@ -5,6 +5,7 @@
 import ctypes
 from typing import TYPE_CHECKING
 
+from puna.llama_cpp._calls.adapters import *
 from puna.llama_cpp._calls.batches import *
 from puna.llama_cpp._calls.chains import *
 from puna.llama_cpp._calls.constants import *

@@ -64,7 +64,11 @@ def scales_by_id(given: object) -> dict[int, float]:
 
 
 def _scale(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) <= LARGEST_SCALE:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (value <= LARGEST_SCALE and -value <= LARGEST_SCALE)
+    ):
         raise InputError(
             f"{name} takes scales from {-LARGEST_SCALE:.0f} to {LARGEST_SCALE:.0f}, not {value!r}"
         )

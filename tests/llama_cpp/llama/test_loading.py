@@ -53,7 +53,7 @@ def test_asking_for_every_layer_on_a_gpu_gets_a_notice(load, caplog):
     [
         ({"file": "absent.gguf"}, "does not exist"),
         ({"file": __file__}, "GGUF"),
-        ({"lora_path": "adapter.gguf"}, "lora_path"),
+        ({"lora_path": "adapter.gguf"}, "adapter.gguf"),
         ({"type_k": 3}, "type_k"),
         ({"n_ctx": -1}, "n_ctx"),
         ({"kv_overrides": {"llama.block_count": "two"}}, "block_count"),

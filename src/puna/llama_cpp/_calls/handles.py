@@ -3,18 +3,21 @@
 import math
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from puna.api import Model, Sequence
+from puna.api.feeding import Feed, feed
 from puna.api.prompts import Prompts
 from puna.errors import InputError
+from puna.formats.control_vectors import write_control_vector
 from puna.formats.reader import read_gguf
 from puna.llama_cpp._calls.constants import LLAMA_DEFAULT_SEED
 from puna.llama_cpp._calls.overrides import listed_overrides, rope_options
@@ -99,7 +102,9 @@ class ContextHandle(Handle):
     Whoever else feeds them sets `outputs`, so that `llama_get_logits` and the samplers see the result.
     """
 
-    def __init__(self, source: ModelHandle, params: llama_context_params) -> None:
+    def __init__(
+        self, source: ModelHandle, params: llama_context_params, lora: Iterable[tuple[Path, float]] = ()
+    ) -> None:
         options = load_options(source.params, params, source.traits)
         options |= rope_options(params, source.metadata)
         self.source, self.params = source, llama_context_params.from_buffer_copy(params)
@@ -107,7 +112,10 @@ class ContextHandle(Handle):
         self.causal = source.traits is None or source.traits.causal
         self.embeddings: bool = params.embeddings or params.embedding
         self.embeds_last = params.embedding and not params.embeddings  # As 0.2.28, whose field that is.
-        self.model = Model(source.path, overrides=source.overrides, **options)
+        self.lora = [(path.absolute(), scale) for path, scale in lora]
+        self.directions: Mapping[int, bytes] = {}  # The control vector's floats, by layer.
+        self._options: dict[str, Any] = options | {"overrides": source.overrides}
+        self.model = Model(source.path, lora=self.lora, **self._options)
         source.prompts = self.model._prompts  # One tokenizer serves both.
         self.n_ctx: int = (
             self.model.context
@@ -126,6 +134,25 @@ class ContextHandle(Handle):
         if id not in self.sequences:
             self.sequences[id] = self.model.sequence()
         return self.sequences[id]
+
+    def adapt(self, lora: list[tuple[Path, float]], directions: Mapping[int, bytes]) -> None:
+        """Load the model anew with these, and read the sequences' tokens again. A failure changes nothing."""
+        if (lora, directions) == (self.lora, self.directions):
+            return
+        with TemporaryDirectory() as folder:
+            vectors = [Path(folder, "vector.gguf")] if directions else []
+            for path in vectors:
+                rows = {layer: np.frombuffer(row, np.float32) for layer, row in directions.items()}
+                write_control_vector(path, self.source.metadata.text("general.architecture"), rows)
+            options = self._options | {"context": self.n_ctx}
+            model = Model(self.source.path, lora=lora, control_vectors=vectors, **options)
+        sequences = {id: model.sequence() for id in self.sequences}
+        for id, old in self.sequences.items():
+            if len(old):
+                feed(Feed(sequences[id], old.tokens, positions=old.positions))
+        self.model.close()
+        self.model, self.sequences, self.lora, self.directions = model, sequences, lora, directions
+        self.stats_at_reset = model.stats
 
     def close(self) -> None:
         self.closed, self.sequences, self.outputs = True, {}, Outputs()

@@ -5,9 +5,8 @@ from typing import Any, NoReturn
 from puna.errors import UnsupportedError
 
 _NAMES = """
-    adapter_get_alora_invocation_tokens adapter_get_alora_n_invocation_tokens adapter_lora_free
-    adapter_lora_init adapter_lora_init_from_file_ptr adapter_meta_count adapter_meta_key_by_index
-    adapter_meta_val_str adapter_meta_val_str_by_index apply_adapter_cvec apply_lora_from_file batch_ext_add
+    adapter_get_alora_invocation_tokens adapter_get_alora_n_invocation_tokens
+    adapter_lora_init_from_file_ptr apply_lora_from_file batch_ext_add
     batch_ext_add_embd batch_ext_add_embd_row batch_ext_add_seq batch_ext_add_token batch_ext_clear
     batch_ext_free batch_ext_init batch_ext_set_embd_state batch_ext_set_embd_state_row
     batch_ext_set_embd_token batch_ext_set_output_embd batch_ext_set_output_logits batch_ext_set_pos
@@ -24,7 +23,7 @@ _NAMES = """
     model_target_layer_ids_n n_rs_seq opt_epoch opt_init opt_param_filter_all perf_context perf_sampler
     process sample_classifier_free_guidance sample_grammar sampler_copy sampler_init sampler_init_adaptive_p
     sampler_init_grammar_lazy sampler_init_grammar_lazy_patterns sampler_init_infill set_abort_callback
-    set_adapter_cvec set_adapter_lora set_adapters_lora set_ctx_state_src set_embeddings_layer_inp
+    set_ctx_state_src set_embeddings_layer_inp
     set_embeddings_layer_inp_dev set_embeddings_nextn set_embeddings_nextn_dev set_embeddings_nextn_rows
     set_nextn_layer_offset set_sampler set_warmup split_path split_prefix state_seq_get_data_ext
     state_seq_get_size_ext state_seq_set_data_ext supports_embd_row version vocab_get_add_sep

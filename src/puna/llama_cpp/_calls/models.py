@@ -9,7 +9,7 @@ from puna.errors import CancelledError
 from puna.llama_cpp._calls import constants
 from puna.llama_cpp._calls.calling import call, on_failure
 from puna.llama_cpp._calls.handles import ModelHandle
-from puna.llama_cpp._calls.pointers import write
+from puna.llama_cpp._calls.metadata import listed, print_into
 from puna.llama_cpp._calls.structures import llama_model_params
 
 _FILE_TYPES = {
@@ -73,7 +73,7 @@ llama_model_n_cls_out = _fact(_class_count)
 llama_model_rope_freq_scale_train = llama_rope_freq_scale_train = _fact(_rope_scale)
 llama_model_size = _fact(lambda model: model.size)
 llama_model_n_params = _fact(lambda model: model.parameter_count)
-llama_model_meta_count = _fact(lambda model: len(_listed(model)))
+llama_model_meta_count = _fact(lambda model: len(listed(model.metadata)))
 # llama.cpp calls any other single stack of layers a decoder, even BERT's.
 llama_model_has_decoder = _fact(lambda model: model.metadata.get("general.architecture") != "t5encoder")
 llama_model_has_encoder = _fact(
@@ -91,17 +91,17 @@ llama_load_model_from_file, llama_free_model = llama_model_load_from_file, llama
 
 @call
 def llama_model_meta_val_str(model: ModelHandle, key: str, buf: Any, buf_size: int) -> int:
-    return _print(_listed(model).get(key), buf, buf_size)
+    return print_into(listed(model.metadata).get(key), buf, buf_size)
 
 
 @call
 def llama_model_meta_key_by_index(model: ModelHandle, i: int, buf: Any, buf_size: int) -> int:
-    return _print(dict(enumerate(_listed(model))).get(i), buf, buf_size)
+    return print_into(dict(enumerate(listed(model.metadata))).get(i), buf, buf_size)
 
 
 @call
 def llama_model_meta_val_str_by_index(model: ModelHandle, i: int, buf: Any, buf_size: int) -> int:
-    return _print(dict(enumerate(_listed(model).values())).get(i), buf, buf_size)
+    return print_into(dict(enumerate(listed(model.metadata).values())).get(i), buf, buf_size)
 
 
 @call
@@ -109,31 +109,10 @@ def llama_model_desc(model: ModelHandle, buf: Any, buf_size: int) -> int:
     count, metadata = model.parameter_count, model.metadata
     size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M"
     file_type = _FILE_TYPES.get(metadata.integer("general.file_type", -1), "unknown")
-    return _print(f"{metadata.text('general.architecture', '')} {size} {file_type}", buf, buf_size)
+    return print_into(f"{metadata.text('general.architecture', '')} {size} {file_type}", buf, buf_size)
 
 
 @call
 def llama_model_chat_template(model: ModelHandle, name: Any) -> bytes | None:
     template = model.metadata.text("tokenizer.chat_template" + (f".{name.decode()}" if name else ""), None)
     return None if template is None else template.encode(errors="surrogateescape")
-
-
-def _listed(model: ModelHandle) -> dict[str, str]:
-    """The keys that are not arrays, with their values as C writes them."""
-    formats: dict[type, Callable[[Any], str]] = {
-        str: str,
-        int: str,
-        float: "{:f}".format,
-        bool: lambda flag: str(flag).lower(),
-    }
-    return {
-        key: formats[type(value)](value) for key, value in model.metadata.items() if type(value) in formats
-    }
-
-
-def _print(text: str | None, buf: Any, size: int) -> int:
-    """As `snprintf`: it writes what fits and a zero, and returns the whole length. That is -1 for no text."""
-    data = (text or "").encode(errors="surrogateescape")
-    if size > 0:
-        write(buf, data[: size - 1] + b"\0", "buf")
-    return -1 if text is None else len(data)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from puna.backends.cpu.machine import default_threads
 from puna.llama_cpp._calls import constants
 from puna.llama_cpp._calls.handles import ContextHandle, ModelHandle
-from puna.llama_cpp._calls.models import _listed
+from puna.llama_cpp._calls.metadata import listed
 from puna.llama_cpp._llama import internals, parameters
 from puna.llama_cpp._llama.arguments import passed
 from puna.llama_cpp._llama.evaluated import Evaluated
@@ -72,7 +72,8 @@ class Loaded:
         self.model_params = parameters.model_params(self._arguments)
         self.context_params = params = parameters.context_params(self._arguments)
         self.model = ModelHandle(self.model_path, self.model_params, self.kv_overrides or {})
-        self.ctx = ContextHandle(self.model, params)
+        lora = [(Path(self.lora_path), self.lora_scale)] if self.lora_path else []
+        self.ctx = ContextHandle(self.model, params, lora)
         self._model, self._ctx = internals.model_members(self.model), internals.context_members(self.ctx)
         weakref.finalize(self, self.ctx.close)  # A finished reply and its context refer to each other.
         params.n_ctx = params.n_ctx or self.ctx.n_ctx
@@ -107,7 +108,7 @@ class Loaded:
     @cached_property
     def metadata(self) -> dict[str, str]:
         """The file's keys as text, but for its lists."""
-        return _listed(self.model)
+        return listed(self.model.metadata)
 
     def n_ctx(self) -> int:
         return self.ctx.n_ctx

@@ -4,7 +4,7 @@ import ctypes
 import logging
 from typing import Any, TypeVar
 
-from puna.errors import InputError, UnsupportedError
+from puna.errors import InputError
 from puna.llama_cpp._calls import structures
 from puna.llama_cpp._llama.arguments import Arguments
 
@@ -14,8 +14,6 @@ _Structure = TypeVar("_Structure", bound=ctypes.Structure)
 
 
 def model_params(arguments: Arguments) -> structures.llama_model_params:
-    if arguments["lora_path"]:
-        raise UnsupportedError("Puna does not support adapters, so it cannot apply lora_path")
     if arguments["numa"]:
         logger.warning("Ignoring numa, which would only tune llama.cpp's speed")
     shares = arguments["tensor_split"]
