@@ -11,10 +11,12 @@ import typer
 from puna.cli import (
     batch,
     bench,
+    control_vector,
     convert,
     embed,
     imatrix,
     inspect,
+    lora,
     models,
     perplexity,
     quantize,
@@ -44,9 +46,11 @@ app.command()(convert.convert)
 app.command(cls=CommandWithHeadings)(quantize.quantize)
 app.command(cls=CommandWithHeadings)(imatrix.imatrix)
 app.command(cls=CommandWithHeadings)(perplexity.perplexity)
+app.command()(control_vector.control_vector)
 app.command()(inspect.inspect)
 app.command()(tokenize.tokenize)
 app.command(cls=CommandWithHeadings)(bench.bench)
+app.add_typer(lora.app, name="lora")
 app.add_typer(models.app, name="models")
 
 

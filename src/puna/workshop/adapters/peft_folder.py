@@ -1,0 +1,77 @@
+"""The two files that PEFT saves, and those of its variants that are no plain LoRA."""
+
+import json
+import re
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  Importing it is what lets safetensors return BF16 to NumPy.
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from puna.convert.checkpoint import FLOAT_TYPES
+from puna.convert.settings import Settings
+from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
+
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+_VARIANTS = {
+    "use_dora": "DoRA",
+    "use_qalora": "QA-LoRA",
+    "use_bdlora": "BD-LoRA",
+    "alora_invocation_tokens": "activated LoRA",
+    "arrow_config": "Arrow routing",
+    "alpha_pattern": "an alpha for each module",
+    "layer_replication": "repeating layers",
+    "modules_to_save": "replacing whole modules",
+}
+_CHANGING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+
+
+def read_config(folder: Path) -> Settings:
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            raise ModelNotFoundError(f"{folder} is not the folder of a PEFT adapter: it has no {name}")
+    try:
+        config = Settings(json.loads((folder / CONFIG).read_bytes()), CONFIG)
+    except (ValueError, RecursionError) as error:
+        raise ModelFileError(f"{CONFIG} is not valid JSON: {error}") from None
+    if (kind := config.text("peft_type", "LORA")) != "LORA":
+        raise UnsupportedError(f"the adapter's peft_type is {kind!r:.80}, but Puna converts only LORA")
+    for key, variant in _VARIANTS.items():
+        if config.get(key):
+            raise UnsupportedError(f"{variant} ({key}) has no form in a GGUF adapter; merge it with PEFT")
+    if (start := str(config.get("init_lora_weights")).lower()).startswith(_CHANGING_THE_BASE):
+        raise UnsupportedError(
+            f"{start:.80} changed the base model's weights too; merge the adapter with PEFT"
+        )
+    return config
+
+
+def read_factors(folder: Path) -> dict[str, tuple[NDArray[np.float32], NDArray[np.float32]]]:
+    """A and B, by their module's name."""
+    tensors, factors = _read_tensors(folder / WEIGHTS), {}
+    for name in tensors:
+        if not (found := re.fullmatch(r"(.+)\.lora_[AB]\.weight", name)):
+            raise UnsupportedError(f"the adapter's tensor {name!r:.200} is not a factor of a linear layer")
+        a, b = (tensors.get(f"{found[1]}.lora_{letter}.weight") for letter in "AB")
+        if a is None or b is None or not (a.ndim == b.ndim == 2 and len(a) == b.shape[1] > 0):
+            raise ModelFileError(f"{WEIGHTS}: {found[1]!r:.200} lacks two factors that fit each other")
+        if not np.isfinite(tensors[name]).all():
+            raise ModelFileError(f"{WEIGHTS}: tensor {name!r:.200} holds NaN or infinity")
+        factors[found[1]] = a, b
+    if not factors:
+        raise ModelFileError(f"{WEIGHTS} has no tensors")
+    return factors
+
+
+def _read_tensors(path: Path) -> dict[str, NDArray[np.float32]]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            # Beside an adapted lm_head, PEFT saves a copy of the frozen one.
+            names = [name for name in file.keys() if ".base_layer." not in name]  # noqa: SIM118
+            if others := {file.get_slice(name).get_dtype() for name in names} - set(FLOAT_TYPES):
+                raise UnsupportedError(f"{path}: it has {min(others)} tensors, but Puna converts only floats")
+            return {name: file.get_tensor(name).astype(np.float32) for name in names}
+    except SafetensorError as error:
+        raise ModelFileError(f"{path}: it is truncated or not a safetensors file ({error})") from None
