@@ -64,11 +64,8 @@ def scales_by_id(given: object) -> dict[int, float]:
 
 
 def _scale(name: str, value: Any) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not (value <= LARGEST_SCALE and -value <= LARGEST_SCALE)
-    ):
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) <= LARGEST_SCALE):
         raise InputError(
             f"{name} takes scales from {-LARGEST_SCALE:.0f} to {LARGEST_SCALE:.0f}, not {value!r}"
         )

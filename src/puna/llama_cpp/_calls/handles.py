@@ -144,7 +144,7 @@ class ContextHandle(Handle):
             for path in vectors:
                 rows = {layer: np.frombuffer(row, np.float32) for layer, row in directions.items()}
                 write_control_vector(path, self.source.metadata.text("general.architecture"), rows)
-            options = self._options | {"context": self.n_ctx}
+            options: dict[str, Any] = self._options | {"context": self.n_ctx}
             model = Model(self.source.path, lora=lora, control_vectors=vectors, **options)
         sequences = {id: model.sequence() for id in self.sequences}
         for id, old in self.sequences.items():
