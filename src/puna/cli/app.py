@@ -14,6 +14,7 @@ from puna.cli import (
     control_vector,
     convert,
     embed,
+    finetune,
     imatrix,
     inspect,
     lora,
@@ -46,6 +47,7 @@ app.command()(convert.convert)
 app.command(cls=CommandWithHeadings)(quantize.quantize)
 app.command(cls=CommandWithHeadings)(imatrix.imatrix)
 app.command(cls=CommandWithHeadings)(perplexity.perplexity)
+app.command(cls=CommandWithHeadings)(finetune.finetune)
 app.command()(control_vector.control_vector)
 app.command()(inspect.inspect)
 app.command()(tokenize.tokenize)

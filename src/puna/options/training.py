@@ -33,7 +33,7 @@ class TrainingOptions(Options):
         None, str, "The matrices to adapt, such as attn_q,attn_v. Default: all in the layers.", "--targets",
         parse=_names,
     )  # fmt: skip
-    epochs: int = option(4, int, "Passes over the data.", "--epochs", "-epochs", least=1, most=1_000_000)
+    epochs: int = option(3, int, "Passes over the data.", "--epochs", "-epochs", least=1, most=1_000_000)
     examples_per_step: int = option(4, int, "How many make one update.", "--examples-per-step", least=1)
     learning_rate: float | None = option(
         None, float, f"The highest rate. Default: {ADAPTER_RATE:g}, or {FULL_RATE:g} for all weights.",

@@ -1,0 +1,6 @@
+"""From a model and a file of examples to an adapter, or to a new model."""
+
+from puna.workshop.finetuning.history import History, Step
+from puna.workshop.finetuning.job import finetune
+
+__all__ = ["History", "Step", "finetune"]

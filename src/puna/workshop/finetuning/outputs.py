@@ -1,0 +1,54 @@
+"""The files that a run writes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from puna.convert.encoding import encode
+from puna.errors import InputError
+from puna.formats.adapters import write_adapter
+from puna.formats.reader import GGUFFile
+from puna.formats.tensor import StoredTensor
+from puna.formats.writer import OutgoingTensor, write_gguf
+
+Weights = Mapping[str, NDArray[Any]]
+
+
+@contextmanager
+def claimed(output: Path) -> Iterator[None]:
+    """Two runs would spoil each other's checkpoint. The system frees the claim when its holder dies."""
+    path = output.with_name(f".{output.name}.lock")
+    try:
+        lock = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another process is training {output} right now") from None
+    try:
+        with lock:
+            yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+def write_trained_adapter(path: Path, base: GGUFFile, weights: Weights, alpha: float) -> None:
+    names = [name.removesuffix(".lora_a") for name in weights if name.endswith(".lora_a")]
+    pairs = {name: (weights[f"{name}.lora_a"], weights[f"{name}.lora_b"]) for name in names}
+    write_adapter(path, base.metadata.text("general.architecture"), alpha, pairs)
+
+
+def write_trained_model(path: Path, base: GGUFFile, weights: Weights) -> None:
+    """One file, with each tensor in the type that the base has for it."""
+
+    def pieces(tensor: StoredTensor) -> Iterator[NDArray[Any]]:
+        trained = weights.get(tensor.name)
+        yield tensor.data if trained is None else encode(tensor.name, trained.ravel(), tensor.format.name)
+
+    metadata = {key: value for key, value in base.metadata.items() if not key.startswith("split.")}
+    tensors = [
+        OutgoingTensor(each.name, each.format, each.shape, pieces(each)) for each in base.tensors.values()
+    ]
+    write_gguf(path, metadata, tensors)
