@@ -6,14 +6,28 @@ import os
 import llama_cpp as c
 import numpy as np
 
+from puna.formats.importance import read_importance
+
 _quiet = c.llama_log_callback(lambda *_: None)
 c.llama_log_set(_quiet, ctypes.c_void_p())
 c.llama_backend_init()
 BATCH = 512
 
 
-def quantize(source, output, file_type):
+def quantize(source, output, file_type, imatrix=None, threads=0):
     settings = c.llama_model_quantize_default_params()
+    settings.nthread = threads
+    if imatrix:
+        importance = read_importance(imatrix)
+        entries = [
+            c.llama_model_imatrix_data(
+                name.encode(), means.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), means.size
+            )
+            for name, means in importance.items()
+        ]
+        settings.imatrix = (c.llama_model_imatrix_data * (len(entries) + 1))(
+            *entries
+        )  # An empty one ends it.
     settings.ftype = getattr(c, f"LLAMA_FTYPE_MOSTLY_{file_type}")
     if c.llama_model_quantize(os.fsencode(source), os.fsencode(output), ctypes.byref(settings)):
         raise RuntimeError(f"llama.cpp cannot quantize {source} to {file_type}")

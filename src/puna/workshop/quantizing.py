@@ -1,6 +1,7 @@
 """Make a model's file smaller."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from puna.formats.file_types import file_type_of
 from puna.formats.reader import read_gguf
 from puna.hub import resolve
 from puna.options.quantizing import QuantizingOptions
-from puna.progress import Reporter, silent
+from puna.progress import Progress, reporter_for
 
 
 def quantize(
@@ -18,14 +19,14 @@ def quantize(
     output: str | os.PathLike[str],
     type: str,
     *,
-    progress: Reporter | None = None,
+    progress: Callable[[Progress], object] | None = None,
     **options: Any,
 ) -> Path:
     """Write `model` to `output` in a type such as "Q4_K_M", or as it is for "COPY".
 
     `options` are the fields of `QuantizingOptions`.
     """
-    chosen, output, report = QuantizingOptions.from_keywords(options), Path(output), progress or silent
+    chosen, output, report = QuantizingOptions.from_keywords(options), Path(output), reporter_for(progress)
     guides = [] if chosen.imatrix is None else [Path(chosen.imatrix)]
     file_type = None if str(type).upper() == "COPY" else file_type_of(type, has_importance=bool(guides))
     check_output(output, guides)  # Before any download.

@@ -31,16 +31,20 @@ def errors(values, name):
     return gguf.dequantize(rows, gguf.GGMLQuantizationType[name]) - values
 
 
+def expected_error(name):
+    """As a share of the values. It halves with each bit of a code."""
+    return 1.5 / 2 ** int(name.lstrip("IQ")[0])
+
+
 @pytest.mark.parametrize("name", SCHEMES)
-def test_the_error_is_about_a_bit_above_the_least_that_its_size_allows(name):
-    bits = 8 * FORMATS[name].size / FORMATS[name].columns
-    assert errors(NORMAL, name).std() < NORMAL.std() * 2 ** (1.1 - bits)
+def test_normal_values(name):
+    assert errors(NORMAL, name).std() < expected_error(name) * NORMAL.std()
 
 
 @pytest.mark.parametrize("name", SCHEMES)
 def test_awkward_blocks(name):
     worst = np.sqrt((errors(AWKWARD, name) ** 2).mean(axis=1))
-    assert (worst[:5] < 0.25 * abs(AWKWARD[:5]).max(axis=1)).all()
+    assert (worst[:5] < expected_error(name) * abs(AWKWARD[:5]).max(axis=1)).all()
     assert (worst[5:] < 1e-20).all()
 
 
