@@ -22,12 +22,12 @@ RANK, ALPHA, RATE, DECAY, CLIP = 16, 32.0, 1e-4, 0.01, 1.0
 TARGETS = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
 
 
-def puna_stepper(threads, length):
+def puna_stepper(arguments):
     from benchmarks.files import path_of
     from puna.formats.reader import read_gguf
     from puna.train import Trainer
 
-    file = read_gguf(path_of(*MODEL))
+    file, length, threads = read_gguf(path_of(*MODEL)), arguments.length, arguments.threads
     trainer = Trainer(file, rank=RANK, alpha=ALPHA, targets=TARGETS, longest=length, threads=threads, seed=0)
 
     def step(batch):
@@ -39,14 +39,14 @@ def puna_stepper(threads, length):
     return step
 
 
-def torch_stepper(threads, length, singly=False, checkpoints=False):
+def torch_stepper(arguments, singly=False, checkpoints=False):
     import peft
     import torch
     import transformers
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(arguments.threads)
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=arguments.dtype)
     if checkpoints:
         model.activation_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear")
@@ -77,10 +77,10 @@ ENGINES = {
 _step = None
 
 
-def _load(name, threads, length):
+def _load(name, arguments):
     global _step
     make, settings = ENGINES[name]
-    _step = make(threads, length, **settings)
+    _step = make(arguments, **settings)
 
 
 def _turn(batch):
@@ -101,6 +101,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="after one that warms up")
     parser.add_argument("--examples", type=int, default=2, help="in a step")
     parser.add_argument("--length", type=int, default=256, help="of an example, all of which has a loss")
+    parser.add_argument("--dtype", default="float32", help="PyTorch's; try bfloat16 where the CPU has it")
     arguments = parser.parse_args()
     subprocess.run([sys.executable, "-m", "benchmarks.files", *MODEL], check=True)
     shape = (1 + arguments.rounds, arguments.examples, arguments.length)
@@ -108,9 +109,7 @@ def main():
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in ENGINES}
-        for loading in [
-            each.submit(_load, name, arguments.threads, shape[2]) for name, each in processes.items()
-        ]:
+        for loading in [each.submit(_load, name, arguments) for name, each in processes.items()]:
             loading.result()
         for batch in np.random.default_rng(0).integers(100, 20000, shape):
             for name, process in processes.items():
