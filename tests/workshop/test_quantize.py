@@ -135,7 +135,7 @@ def test_no_input_is_replaced(source, out, tmp_path, link):
     imatrix = write_importance(tmp_path / "i.gguf", {UP: np.ones((1, 256))})
     link(source, out)
     for target in source, out, imatrix:
-        with pytest.raises(InputError, match="is an input"):
+        with pytest.raises(InputError, match="overwrite the input"):
             workshop.quantize(source, target, "q8_0", imatrix=imatrix)
 
 

@@ -18,7 +18,7 @@ from puna.convert.vocabulary import vocabulary_metadata
 from puna.convert.weights import Weight, as_tensor
 from puna.errors import UnsupportedError
 from puna.formats.blocks import FORMATS, BlockFormat
-from puna.formats.copying import check_output
+from puna.formats.copying import check_gguf_output
 from puna.formats.file_types import FILE_TYPE_IDS, FileType, file_type_of
 from puna.formats.metadata import Metadata
 from puna.formats.writer import OutgoingTensor, write_gguf
@@ -67,7 +67,7 @@ def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report
 
 def check_convertible(checkpoint: Checkpoint, output: Path) -> dict[str, Any]:
     """Raise whatever can be known before the weights are at hand, and give the file's metadata."""
-    check_output(output)  # No file of a checkpoint is a GGUF file, so they are safe under any name.
+    check_gguf_output(output)  # No file of a checkpoint is a GGUF file, so they are safe under any name.
     architecture = find_architecture(checkpoint)
     own = pooling_metadata(checkpoint) | architecture.metadata()
     return {

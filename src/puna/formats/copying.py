@@ -10,6 +10,7 @@ from puna.formats.reader import GGUFFile
 from puna.formats.shards import ShardName
 from puna.formats.signature import is_gguf
 from puna.formats.values import Cursor
+from puna.paths import check_output
 
 
 def stored_metadata(file: GGUFFile) -> dict[str, Any]:
@@ -24,16 +25,12 @@ def stored_metadata(file: GGUFFile) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not key.startswith("split.")}
 
 
-def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
+def check_gguf_output(output: Path, inputs: Iterable[Path] = ()) -> None:
     """It may replace an empty file or a GGUF file, but no input or shard of one, under any name or link."""
-    if not output.parent.is_dir():
-        raise InputError(f"{output.parent}: no such folder")
-    if not output.exists():
-        return
+    paths = []
     for given in inputs:
         shard = ShardName.parse(given.name)
-        paths = [given, *map(given.with_name, shard.siblings() if shard else ())]
-        if any(path.exists() and path.samefile(output) for path in paths):
-            raise InputError(f"{output} is an input, so Puna will not replace it")
-    if not (is_gguf(output) or (output.is_file() and output.stat().st_size == 0)):
+        paths += [given, *map(given.with_name, shard.siblings() if shard else ())]
+    check_output(output, paths)
+    if output.exists() and output.stat().st_size and not is_gguf(output):
         raise InputError(f"{output} exists and is not a GGUF file, so Puna will not replace it")

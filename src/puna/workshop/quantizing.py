@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from puna.convert.quantizing.rewriting import rewrite
-from puna.formats.copying import check_output
+from puna.formats.copying import check_gguf_output
 from puna.formats.file_types import file_type_of
 from puna.formats.reader import read_gguf
 from puna.hub import resolve
@@ -29,8 +29,8 @@ def quantize(
     chosen, output, report = QuantizingOptions.from_keywords(options), Path(output), reporter_for(progress)
     guides = [] if chosen.imatrix is None else [Path(chosen.imatrix)]
     file_type = None if str(type).upper() == "COPY" else file_type_of(type, has_importance=bool(guides))
-    check_output(output, guides)  # Before any download.
+    check_gguf_output(output, guides)  # Before any download.
     source = resolve(model, report)
-    check_output(output, [source])
+    check_gguf_output(output, [source])
     rewrite(read_gguf(source), output, file_type, chosen, report)
     return output

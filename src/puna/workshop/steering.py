@@ -18,7 +18,7 @@ from puna.engine.encoding import Encoding
 from puna.engine.stats import Stats
 from puna.errors import InputError, ModelFileError, PromptTooLongError
 from puna.formats.control_vectors import write_control_vector
-from puna.formats.copying import check_output
+from puna.formats.copying import check_gguf_output
 from puna.formats.reader import GGUFFile
 from puna.graph.tensor import join
 from puna.models import Network, build_network
@@ -48,7 +48,7 @@ def control_vector(
     pairs = _pairs(_prompts(positive), _prompts(negative))
     file = loading.read(hub.resolve(model, report), options)
     lists = [Path(each) for each in (positive, negative) if isinstance(each, str | os.PathLike)]
-    check_output(output, [file.path, *lists])
+    check_gguf_output(output, [file.path, *lists])
     network = build_network(file)
     network.traits.require_generation()
     prompts = Prompts(file.metadata, network.traits.vocabulary_size)

@@ -15,7 +15,7 @@ from puna.convert.quantizing.encoder import Encoder
 from puna.errors import InputError
 from puna.formats.adapters import Adapter, read_adapter
 from puna.formats.blocks import FORMATS
-from puna.formats.copying import check_output, stored_metadata
+from puna.formats.copying import check_gguf_output, stored_metadata
 from puna.formats.reader import read_gguf
 from puna.formats.tensor import StoredTensor
 from puna.formats.writer import OutgoingTensor, write_gguf
@@ -47,7 +47,7 @@ def merge_adapters(
         raise InputError("merging needs at least one adapter")
     adapters = [(read_adapter(Path(path)), scale) for path, scale in files]
     file = read_gguf(hub.resolve(model, report))
-    check_output(output, [file.path, *(adapter.file.path for adapter, _ in adapters)])
+    check_gguf_output(output, [file.path, *(adapter.file.path for adapter, _ in adapters)])
     for adapter, _ in adapters:
         adapter.check_fits(file)
     done, total = 0, sum(tensor.data.size for tensor in file.tensors.values())

@@ -13,7 +13,7 @@ from puna.convert.settings import Settings
 from puna.convert.weights import Weight, with_adjacent_pairs
 from puna.errors import InputError, ModelFileError, UnsupportedError
 from puna.formats.adapters import write_adapter
-from puna.formats.copying import check_output
+from puna.formats.copying import check_gguf_output
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.options.adapting import File
 from puna.progress import Progress, reporter_for
@@ -44,9 +44,9 @@ def convert_adapter(
     """`base` is the model that it was trained on, named as for `Model`, in any quantization."""
     report, folder, output = reporter_for(progress), Path(folder), Path(output)
     config = read_config(folder)
-    check_output(output, [folder / CONFIG, folder / WEIGHTS])
+    check_gguf_output(output, [folder / CONFIG, folder / WEIGHTS])
     model = read_gguf(hub.resolve(base, report))
-    check_output(output, [model.path])
+    check_gguf_output(output, [model.path])
     if (architecture := model.metadata.text("general.architecture")) not in _ARCHITECTURES:
         known = ", ".join(_ARCHITECTURES)
         raise UnsupportedError(

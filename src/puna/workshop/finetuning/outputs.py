@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from puna.convert.encoding import encode
 from puna.errors import InputError
 from puna.formats.adapters import write_adapter
+from puna.formats.copying import stored_metadata
 from puna.formats.reader import GGUFFile
 from puna.formats.tensor import StoredTensor
 from puna.formats.writer import OutgoingTensor, write_gguf
@@ -47,8 +48,7 @@ def write_trained_model(path: Path, base: GGUFFile, weights: Weights) -> None:
         trained = weights.get(tensor.name)
         yield tensor.data if trained is None else encode(tensor.name, trained.ravel(), tensor.format.name)
 
-    metadata = {key: value for key, value in base.metadata.items() if not key.startswith("split.")}
     tensors = [
         OutgoingTensor(each.name, each.format, each.shape, pieces(each)) for each in base.tensors.values()
     ]
-    write_gguf(path, metadata, tensors)
+    write_gguf(path, stored_metadata(base), tensors)
