@@ -221,7 +221,7 @@ def test_the_source_is_never_overwritten(tmp_path):
     folder = write_checkpoint(tmp_path / "tiny")
     before = (folder / "model.safetensors").read_bytes()
     for output in [folder / "model.safetensors", folder / "config.json", folder]:
-        with pytest.raises(InputError, match="will not replace|not a regular file"):
+        with pytest.raises(InputError, match=r"will not replace|not a regular file"):
             convert(folder, output, "f16")
     assert (folder / "model.safetensors").read_bytes() == before
 
