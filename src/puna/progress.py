@@ -26,7 +26,7 @@ def silent(progress: Progress) -> None:
     """The reporter for callers that do not watch."""
 
 
-def reporter_for(progress: Callable[[Progress], object] | None) -> Reporter:
+def reporter_for(progress: Callable[[Progress], object] | None, work: str = "the work") -> Reporter:
     """From a user's callback, which cancels the work by returning False."""
     import numpy as np  # Only now, since the commands' help does without it.
 
@@ -37,6 +37,6 @@ def reporter_for(progress: Callable[[Progress], object] | None) -> Reporter:
 
     def report(state: Progress) -> None:
         if isinstance(answer := progress(state), bool | np.bool_) and not answer:
-            raise CancelledError("the progress callback cancelled the work")
+            raise CancelledError(f"the progress callback cancelled {work}")
 
     return report

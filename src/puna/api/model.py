@@ -25,13 +25,13 @@ from puna.api.stream import Stream
 from puna.engine.diffusion_passes import WholeReading
 from puna.engine.reading import Reading
 from puna.engine.stats import Stats
-from puna.errors import CancelledError, InputError
+from puna.errors import InputError
 from puna.graph.batch import PAGE_TOKENS
 from puna.models import build_network
 from puna.models.network import Pooling
 from puna.options import GenerationOptions, LoadOptions
 from puna.options.adapting import Scales
-from puna.progress import Progress
+from puna.progress import Progress, reporter_for
 from puna.sampling.logits import Logits, logprobs
 from puna.tokenizers import SpecialTokens
 
@@ -54,16 +54,12 @@ class Model:
         progress: Callable[[Progress], object] | None = None,
         **options: Any,
     ) -> None:
-        def report(state: Progress) -> None:
-            if progress is not None and isinstance(answer := progress(state), bool | np.bool_) and not answer:
-                raise CancelledError("the progress callback cancelled loading")
-
         sources = [source] if draft_model is None else [source, draft_model]
         if not all(isinstance(each, str | os.PathLike) for each in sources) or not (
             progress is None or callable(progress)
         ):
             raise InputError("a model takes a path or a name, and as `progress` a function")
-        settings = LoadOptions.from_keywords(options)
+        settings, report = LoadOptions.from_keywords(options), reporter_for(progress, "loading")
         path, *draft_paths = (hub.resolve(each, report) for each in sources)
         began = time.perf_counter()
         file = loading.read(path, settings)

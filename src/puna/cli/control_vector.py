@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from puna.cli.flags import ModelName, Verbose
+from puna.cli.flags import ModelName, Threads, Verbose
 from puna.cli.messages import format_size, say
 from puna.cli.progress_bar import progress_bar
 
@@ -20,9 +20,7 @@ def control_vector(
     method: Annotated[
         str, typer.Option(metavar="pca|mean", help="How the pairs become one direction.")
     ] = "pca",
-    threads: Annotated[
-        int | None, typer.Option("--threads", "-t", metavar="N", help="Threads to use.")
-    ] = None,
+    threads: Threads = None,
     verbose: Verbose = False,
 ) -> None:
     """Make a control vector from positive and negative prompts."""

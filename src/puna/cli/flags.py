@@ -64,6 +64,10 @@ class CommandWithHeadings(TyperCommand):
                     formatter.write_dl(records)
 
 
+def flag(help: str, *flags: str, metavar: str | None = None, under: str | None = None) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=under)
+
+
 def _set_verbose(asked: bool) -> bool:
     if asked:
         show_everything()
@@ -71,6 +75,7 @@ def _set_verbose(asked: bool) -> bool:
 
 
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log to stderr.", callback=_set_verbose)]
+Threads = Annotated[int | None, flag("Threads to use.", "--threads", "-t", metavar="N")]
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A GGUF file, a folder, owner/repo or owner/repo:Q4_K_M.")
 ]
@@ -95,11 +100,11 @@ def chosen(record: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]
     """The checked values that the flags gave to this record's fields."""
     values = {}
     for field in _flagged(record):
-        value, flag = keywords[field.name], field.metadata["flags"][0]
+        value, named = keywords[field.name], field.metadata["flags"][0]
         if (path := keywords.get(f"{field.name}_file")) is not None:
             if value is not None:
-                raise InputError(f"{flag} and {field.metadata['file_flag'].split()[0]} cannot both be given")
-            value, flag = read_text(path), str(path)
+                raise InputError(f"{named} and {field.metadata['file_flag'].split()[0]} cannot both be given")
+            value, named = read_text(path), str(path)
         # As in llama.cpp, -1 asks for the default, and so does 0 where it cannot be meant.
         if value in (None, [], ()) or (field.default is None and value in (-1, field.metadata["least"] - 1)):
             continue
@@ -107,7 +112,7 @@ def chosen(record: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]
             value = field.metadata["parse"](value) if field.metadata["parse"] else value
             record(**{field.name: value})
         except InputError as error:
-            raise InputError(str(error).replace(field.name, flag, 1)) from None
+            raise InputError(str(error).replace(field.name, named, 1)) from None
         values[field.name] = value
     return values
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from puna.cli.flags import ModelName, Verbose
+from puna.cli.flags import ModelName, Threads, Verbose
 from puna.cli.messages import format_size, say
 from puna.cli.progress_bar import progress_bar
 from puna.options.adapting import parse_scaled_files
@@ -42,9 +42,7 @@ def merge(
         typer.Option("--lora", "--lora-scaled", metavar="FILE[:SCALE]", help="An adapter. May be repeated."),
     ],
     output: Output,
-    threads: Annotated[
-        int | None, typer.Option("--threads", "-t", metavar="N", help="Threads to use.")
-    ] = None,
+    threads: Threads = None,
     verbose: Verbose = False,
 ) -> None:
     """Write a model with adapters added into its weights."""

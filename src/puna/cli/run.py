@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from puna.cli.flags import ModelName, Verbose, chosen, parse_override, with_flags_of
+from puna.cli.flags import ModelName, Verbose, chosen, flag, parse_override, with_flags_of
 from puna.cli.progress_bar import progress_bar
 from puna.cli.prompt import gather_infill, gather_prompt, read_text
 from puna.errors import InputError
@@ -21,11 +21,7 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def _flag(help: str, *flags: str, metavar: str | None = None, under: str | None = None) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=under)
-
-
-_text, _file = partial(_flag, metavar="TEXT"), partial(_flag, metavar="FILE")
+_text, _file = partial(flag, metavar="TEXT"), partial(flag, metavar="FILE")
 
 
 @with_flags_of(GenerationOptions, LoadOptions)
@@ -39,21 +35,21 @@ def run(
     ] = None,
     prefill: Annotated[str | None, _text("The reply's first words, for the model to go on from.")] = None,
     raw: Annotated[
-        bool, _flag("Continue the text, with no chat template.", "--raw", "--no-conversation", "-no-cnv")
+        bool, flag("Continue the text, with no chat template.", "--raw", "--no-conversation", "-no-cnv")
     ] = False,
     escape: Annotated[
-        bool, _flag(r"Read \n, \t and so on in typed prompts and in --stop.", "--escape/--no-escape", "-e")
+        bool, flag(r"Read \n, \t and so on in typed prompts and in --stop.", "--escape/--no-escape", "-e")
     ] = False,
     suffix: Annotated[str | None, _text("Infill: write what lies between the prompt and this.")] = None,
     suffix_file: Annotated[Path | None, _file("Read --suffix from here.")] = None,
-    spm_infill: Annotated[bool, _flag("Show the model the suffix first.", "--spm-infill")] = False,
+    spm_infill: Annotated[bool, flag("Show the model the suffix first.", "--spm-infill")] = False,
     prompt_cache: Annotated[
         Path | None, _file("Start from the state in this file, and save the new one.")
     ] = None,
-    prompt_cache_ro: Annotated[bool, _flag("Do not save it.", "--prompt-cache-ro")] = False,
+    prompt_cache_ro: Annotated[bool, flag("Do not save it.", "--prompt-cache-ro")] = False,
     model_draft: Annotated[
         str | None,
-        _flag(
+        flag(
             "A smaller model that guesses ahead.",
             "--model-draft",
             "-md",
@@ -63,19 +59,19 @@ def run(
     ] = None,
     override_kv: Annotated[
         list[str] | None,
-        _flag(
+        flag(
             "Replace a metadata key. TYPE is int, float, bool or str.",
             metavar="KEY=TYPE:VALUE",
             under="Loading",
         ),
     ] = None,
     diffusion_visual: Annotated[
-        bool, _flag("Show the reply as it fills in.", "--diffusion-visual", under="Diffusion")
+        bool, flag("Show the reply as it fills in.", "--diffusion-visual", under="Diffusion")
     ] = False,
     output_format: Annotated[
-        Format, _flag("json prints all about each reply, on one line.", under="Reply")
+        Format, flag("json prints all about each reply, on one line.", under="Reply")
     ] = Format.TEXT,
-    stats: Annotated[bool, _flag("Print counts and timings to stderr.", "--stats", under="Reply")] = False,
+    stats: Annotated[bool, flag("Print counts and timings to stderr.", "--stats", under="Reply")] = False,
     verbose: Verbose = False,
     **keywords: Any,
 ) -> None:

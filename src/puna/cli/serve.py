@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from puna.cli.flags import Verbose, chosen, parse_override, with_flags_of
+from puna.cli.flags import Verbose, chosen, flag, parse_override, with_flags_of
 from puna.cli.messages import say
 from puna.cli.progress_bar import progress_bar
 from puna.errors import InputError
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     from puna.protocol import Listing
 
 
-def _flag(help: str, *flags: str, metavar: str, under: str | None = None) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=under)
-
-
 @with_flags_of(ServerOptions, LoadOptions, GenerationOptions)
 def serve(
     names: Annotated[
@@ -29,31 +25,31 @@ def serve(
         typer.Argument(metavar="MODEL...", help="GGUF files, folders, owner/repo or owner/repo:Q4_K_M."),
     ] = None,
     models: Annotated[
-        list[str] | None, _flag("One more model.", "--model", "-m", "--hf-repo", "-hf", metavar="MODEL")
+        list[str] | None, flag("One more model.", "--model", "-m", "--hf-repo", "-hf", metavar="MODEL")
     ] = None,
     aliases: Annotated[
         list[str] | None,
-        _flag("The name for clients, for each model in turn.", "--alias", "-a", metavar="NAME"),
+        flag("The name for clients, for each model in turn.", "--alias", "-a", metavar="NAME"),
     ] = None,
     model_draft: Annotated[
         str | None,
-        _flag(
+        flag(
             "Guesses ahead for the first model.", "--model-draft", "-md", metavar="MODEL", under="Speculation"
         ),
     ] = None,
     override_kv: Annotated[
         list[str] | None,
-        _flag("Replace a metadata key of the first model.", metavar="KEY=TYPE:VALUE", under="Loading"),
+        flag("Replace a metadata key of the first model.", metavar="KEY=TYPE:VALUE", under="Loading"),
     ] = None,
     pooling: Annotated[
         str | None,
-        _flag("For the first model's embeddings: none, mean, cls or last.", metavar="KIND", under="Loading"),
+        flag("For the first model's embeddings: none, mean, cls or last.", metavar="KIND", under="Loading"),
     ] = None,
     replicas: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Run this many copies, on Ray Serve.")
     ] = None,
     ray_address: Annotated[
-        str | None, _flag("The cluster for --replicas: auto or HOST:PORT.", metavar="ADDRESS")
+        str | None, flag("The cluster for --replicas: auto or HOST:PORT.", metavar="ADDRESS")
     ] = None,
     verbose: Verbose = False,
     **keywords: Any,

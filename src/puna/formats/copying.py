@@ -25,6 +25,13 @@ def stored_metadata(file: GGUFFile) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not key.startswith("split.")}
 
 
+def files_of(file: GGUFFile) -> list[Path]:
+    """All shards of a split model, or else its one file."""
+    shard = ShardName.parse(file.path.name)
+    is_split = shard and file.metadata.integer("split.count", 1) > 1
+    return [file.path.with_name(name) for name in shard.siblings()] if shard and is_split else [file.path]
+
+
 def check_gguf_output(output: Path, inputs: Iterable[Path] = ()) -> None:
     """It may replace an empty file or a GGUF file, but no input or shard of one, under any name or link."""
     paths = []

@@ -9,8 +9,8 @@ from typing import Any
 from puna import hub
 from puna.api.prompts import Prompts
 from puna.errors import InputError
+from puna.formats.copying import files_of
 from puna.formats.reader import GGUFFile, read_gguf
-from puna.formats.shards import ShardName
 from puna.options.training import MATRICES, USUAL_CONTEXT, TrainingOptions
 from puna.paths import check_output
 from puna.progress import Progress, reporter_for
@@ -49,7 +49,7 @@ def finetune(
     text = read_data(data)
     file = read_gguf(hub.resolve(model, report))
     for path in (output, saved, *plots):
-        check_output(path, [data, *_files_of(file)])
+        check_output(path, [data, *files_of(file)])
 
     with outputs.claimed(output):
         checkpoints.remove_leftovers(saved)
@@ -76,7 +76,7 @@ def _starting_point(
     file: GGUFFile, data: Path, text: str, saved: Path, options: TrainingOptions
 ) -> Checkpoint:
     if saved.exists():
-        run = checkpoints.read_checkpoint(saved, checkpoints.settings_of(_files_of(file), text, options))
+        run = checkpoints.read_checkpoint(saved, checkpoints.settings_of(files_of(file), text, options))
         logger.warning("Going on after step %d, from %s", len(run.history.losses), saved)
         return run
     traits = trainable_network(file).traits
@@ -85,7 +85,7 @@ def _starting_point(
         raise InputError(f"the context is {context}, but the model's limit is {traits.trained_context}")
     dataset = dataset_of(data, text, Prompts(file.metadata, traits.vocabulary_size), context, options)
     require_finite(file, options.threads)
-    return Checkpoint(checkpoints.settings_of(_files_of(file), text, options), dataset, History(), {})
+    return Checkpoint(checkpoints.settings_of(files_of(file), text, options), dataset, History(), {})
 
 
 def _trainer(file: GGUFFile, longest: int, options: TrainingOptions) -> Trainer:
@@ -98,8 +98,3 @@ def _trainer(file: GGUFFile, longest: int, options: TrainingOptions) -> Trainer:
         threads=options.threads,
         seed=options.seed,
     )
-
-
-def _files_of(file: GGUFFile) -> list[Path]:
-    shard = ShardName.parse(file.path.name) if file.metadata.integer("split.count", 1) > 1 else None
-    return [file.path.with_name(name) for name in shard.siblings()] if shard else [file.path]

@@ -8,7 +8,7 @@ from puna.api.prompts import Prompts
 from puna.backends.cpu.parts import Observer
 from puna.backends.cpu.plan import Plan
 from puna.errors import InputError
-from puna.formats.shards import ShardName
+from puna.formats.copying import files_of
 from puna.graph.batch import Chunk, Leg
 from puna.models import build_network
 from puna.options.measuring import MeasuringOptions
@@ -49,9 +49,7 @@ class Subject:
     @property
     def paths(self) -> list[Path]:
         """All files of the model."""
-        path, shard = self.file.path, ShardName.parse(self.file.path.name)
-        is_split = shard and self.file.metadata.integer("split.count", 1) > 1
-        return [path.with_name(name) for name in shard.siblings()] if shard and is_split else [path]
+        return files_of(self.file)
 
     def start(self, result: str, report: Reporter, observer: Observer | None = None) -> Plan:
         settings, _, _ = fitting.fitted(self.network, self._loading)
