@@ -23,8 +23,9 @@ _STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),
 ]
 
-# A whole response; or a stream's start as no bytes, then its pieces, and None at its end.
-Part = Response | bytes | None
+# A whole response; or a stream's start as no bytes, then its pieces, and None at its end. A failure may come
+# at any time and from any thread, and nothing is sent after it.
+Part = Response | bytes | Failure | None
 
 
 class Exchange(Response):
@@ -37,7 +38,6 @@ class Exchange(Response):
         self._endpoint, self._request, self._served, self._call = ENDPOINTS[path], request, served, call
         self._lane, self._after = lane, after
         self._outbox: asyncio.Queue[Part] = asyncio.Queue()
-        self._is_streaming = False
         self._loop = asyncio.get_running_loop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,7 +47,7 @@ class Exchange(Response):
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:  # The time for draining is over.
-            self._fail(Failure(503, "the server is shutting down"))
+            self._post(Failure(503, "the server is shutting down"))
             done, _ = await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._call.cancel()
@@ -57,13 +57,19 @@ class Exchange(Response):
             task.result()
 
     async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if isinstance(part := await self._outbox.get(), Response):
+        if isinstance(part := await self._outbox.get(), Failure):
+            part = json_response(self._endpoint.error(part), part.status)
+        if isinstance(part, Response):
             await part(scope, receive, send)
             return
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         while isinstance(part := await self._next_or_ping(), bytes):
             await send({"type": "http.response.body", "body": part, "more_body": True})
-        await send({"type": "http.response.body"})
+        last = self._error_event(part) if isinstance(part, Failure) else b""
+        await send({"type": "http.response.body", "body": last})
+
+    def _error_event(self, failure: Failure) -> bytes:
+        return event_bytes(Event(self._endpoint.error(failure), self._endpoint.error_event))
 
     async def _next_or_ping(self) -> Part:
         try:
@@ -76,28 +82,21 @@ class Exchange(Response):
         try:
             await self._lane.start(self._work)
         except Failure as failure:
-            self._fail(failure)
+            self._post(failure)
 
     def _work(self) -> None:
         try:
             answer = self._endpoint.respond(self._request, self._served, self._call)
             if isinstance(answer, Iterator):
-                self._is_streaming = True
                 self._post(b"")
                 for event in answer:
                     self._post(event_bytes(event))
             self._after()
             self._post(None if isinstance(answer, Iterator) else json_response(answer))
         except Exception as error:
-            self._fail(failure_of(error))
+            self._post(failure_of(error))
         finally:
             self._call.cancel()
-
-    def _fail(self, failure: Failure) -> None:
-        body = self._endpoint.error(failure)
-        if self._is_streaming:
-            self._post(event_bytes(Event(body, self._endpoint.error_event)))
-        self._post(None if self._is_streaming else json_response(body, failure.status))
 
     def _post(self, part: Part) -> None:
         with suppress(RuntimeError):  # The loop is closed if the time for draining ran out.
