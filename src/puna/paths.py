@@ -1,7 +1,10 @@
 """Where Puna keeps its files, and how it writes them."""
 
+import errno
+import glob
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +27,15 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def make_room(path: Path, size: int) -> None:
+    """Clear away what killed writers of this file have left, and see that `size` bytes will fit."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        leftover.unlink(missing_ok=True)
+    if size > (free := shutil.disk_usage(path.parent).free):
+        reason = f"it needs {size / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free"
+        raise OSError(errno.ENOSPC, reason, str(path))
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:

@@ -1,9 +1,6 @@
 """Write a GGUF file as a stream, so that not even one tensor has to be in memory whole."""
 
-import errno
-import glob
 import os
-import shutil
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +15,7 @@ from puna.formats.layout import Placement, aligned, read_alignment
 from puna.formats.metadata import Metadata
 from puna.formats.signature import MAGIC, VERSIONS
 from puna.formats.values import ARRAY, SCALARS, STRING
-from puna.paths import written_whole
+from puna.paths import make_room, written_whole
 
 _TYPE_IDS = {np.dtype("<" + letter): type_id for type_id, letter in SCALARS.items()}
 # The widths that llama.cpp demands of nearly every key. A NumPy scalar keeps its own.
@@ -43,7 +40,7 @@ def write_gguf(path: Path, metadata: Mapping[str, Any], tensors: Sequence[Outgoi
         placements.append(Placement(tensor.name, tensor.format, tensor.shape, data_size))
         data_size = aligned(data_size + placements[-1].size, alignment)
     header = _encode_header(metadata, placements)
-    _make_room(path, aligned(len(header), alignment) + data_size)
+    make_room(path, aligned(len(header), alignment) + data_size)
     with written_whole(path) as partial, partial.open("wb") as file:
         # The magic goes in last, so that what a killed process leaves is not a GGUF file by content either.
         file.write(bytes(len(MAGIC)) + header[len(MAGIC) :])
@@ -57,15 +54,6 @@ def write_gguf(path: Path, metadata: Mapping[str, Any], tensors: Sequence[Outgoi
         file.seek(0)
         file.write(MAGIC)
         _sync(file)
-
-
-def _make_room(path: Path, size: int) -> None:
-    """Clear away what killed writers of this file have left, and see that the new one will fit."""
-    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        leftover.unlink(missing_ok=True)
-    if size > (free := shutil.disk_usage(path.parent).free):
-        reason = f"it needs {size / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free"
-        raise OSError(errno.ENOSPC, reason, str(path))
 
 
 def _pad(file: BinaryIO, alignment: int) -> None:
