@@ -35,7 +35,7 @@ class Blocks:
             self._round_plainly()
             return
         for place, group in self._groups():
-            best = fit_group(group)
+            best = fit_group(group, self.format.name)
             self.scales[place], self.offsets[place] = best.scale, best.offset
         if self.scheme.scale_codes:
             self._choose_units()

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar, Protocol
 
-import numpy as np
-
 from puna.jit.arithmetic import ROUNDER, maximum, minimum
 from puna.jit.types import f32, i32
 from puna.jit.values import Value, where, zeros
@@ -16,9 +14,6 @@ from puna.kernels.unpack.tables import codebook
 class Codebook(Protocol):
     width: ClassVar[int]  # Columns that are rounded at once.
     signed: ClassVar[bool]  # Whether a scale may be negative.
-
-    def targets(self) -> list[float]:
-        """Where on the scale of levels it is worth trying to put a group's largest weight."""
 
     def nearest(self, wanted: Sequence[Value], weights: Sequence[Value]) -> list[tuple[Value, Value]]:
         """The level and the code of each column."""
@@ -33,12 +28,6 @@ class Even:
     width: ClassVar[int] = 4
     signed: ClassVar[bool] = True
 
-    def targets(self) -> list[float]:
-        # The finer the levels, the more of them a luckier rounding can be worth.
-        inward = 0.4 * (self.highest - self.lowest) ** 0.5
-        lows = self.lowest + np.linspace(-0.9, inward + 0.3, 14)
-        return [self.lowest, *lows, *self.highest - np.linspace(-0.7, inward - 0.3, 9)]
-
     def nearest(self, wanted: Sequence[Value], weights: Sequence[Value]) -> list[tuple[Value, Value]]:
         levels = [rounded(each, self.lowest, self.highest) for each in wanted]
         return [(level, level.to(i32) - self.lowest) for level in levels]
@@ -50,10 +39,6 @@ class Uneven:
 
     width: ClassVar[int] = 4
     signed: ClassVar[bool] = True
-
-    def targets(self) -> list[float]:
-        lowest, *_, highest = codebook("IQ4_NL").kvalues
-        return [*lowest * np.linspace(0.76, 1.12, 10), *highest * np.linspace(0.84, 1.2, 10)]
 
     def nearest(self, wanted: Sequence[Value], weights: Sequence[Value]) -> list[tuple[Value, Value]]:
         return [self._nearest(each) for each in wanted]

@@ -34,9 +34,6 @@ class Grid:
     width: ClassVar[int] = 8
     signed: ClassVar[bool] = False
 
-    def targets(self) -> list[float]:
-        return [*codebook("IQ2_XXS").grid_map[-1] * np.geomspace(0.85, 1.6, 6)]
-
     def nearest(self, wanted: Sequence[Value], weights: Sequence[Value]) -> list[tuple[Value, Value]]:
         levels = codebook("IQ2_XXS").grid_map
         signs = _signs(wanted, weights, levels[0])

@@ -1,7 +1,6 @@
 """The search for a group's scale and offset, while they are free to be any float."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 
 import numpy as np
 
@@ -12,19 +11,16 @@ from puna.jit.types import f32, i32
 from puna.jit.values import Value, Variable, where, zeros
 from puna.kernels.quantize.codebooks import Even
 from puna.kernels.quantize.fitting import Best, Group
-
-# How far past the first or the last level, in levels, a group's extremes are tried.
-_OVERHANGS = (0.0, -0.7, -0.35, 0.3, 0.6)
-_REFINEMENTS = 2
+from puna.kernels.quantize.guesses import OVERHANGS, TARGETS
 
 
-def fit_group(group: Group) -> Best:
-    """Each guess is rounded to, and then corrected by least squares. The best one gets more such turns."""
+def fit_group(group: Group, format: str) -> Best:
+    """Each guess is rounded to, and then corrected by least squares. The best one gets another such turn."""
     best = Best(zeros(), zeros())
-    for scale, offset in _spans(group) if group.scheme.has_offset else _reaches(group):
+    has_offset = group.scheme.has_offset
+    for scale, offset in _spans(group, OVERHANGS[format]) if has_offset else _reaches(group, TARGETS[format]):
         _try(group, scale, offset, best)
-    for _ in loop(_REFINEMENTS):
-        _try(group, best.scale.get(), best.offset.get(), best)
+    _try(group, best.scale.get(), best.offset.get(), best)
     return best
 
 
@@ -41,16 +37,16 @@ def _try(group: Group, scale: Value, offset: Value, best: Best) -> None:
     best.offer(sums.error_after(step, shift), scale + step, offset + shift)
 
 
-def _reaches(group: Group) -> Iterator[tuple[Value, Value]]:
-    """Scales that put the largest weight at each of the codebook's targets."""
+def _reaches(group: Group, targets: Sequence[float]) -> Iterator[tuple[Value, Value]]:
+    """Scales that put the largest weight at each of the targets."""
     book, largest = group.scheme.codebook, Variable(zeros())
     for value in group.columns():
         largest.set(where(abs(value) > abs(largest), value, largest))
-    for target in each_of("targets", book.targets()):
+    for target in each_of("targets", targets):
         yield (largest if book.signed else abs(largest)) / target, zeros()
 
 
-def _spans(group: Group) -> Iterator[tuple[Value, Value]]:
+def _spans(group: Group, overhangs: Sequence[tuple[float, float]]) -> Iterator[tuple[Value, Value]]:
     """Scales and offsets that put the least and the greatest weight near the two ends."""
     book, subtracts = group.scheme.codebook, group.scheme.offset_codes is not None
     assert isinstance(book, Even)
@@ -59,7 +55,7 @@ def _spans(group: Group) -> Iterator[tuple[Value, Value]]:
     for value in group.columns():
         least.set(minimum(value, least))
         greatest.set(maximum(value, greatest))
-    belows, aboves = zip(*product(_OVERHANGS, repeat=2), strict=True)
+    belows, aboves = zip(*overhangs, strict=True)
     for index in loop(len(belows)):
         below, above = _floats("belows", belows)[index], _floats("aboves", aboves)[index]
         scale = (greatest - least) / (book.highest + below + above)
