@@ -9,7 +9,9 @@ from typer.testing import CliRunner
 import puna
 from puna.cli.app import app
 from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.formats.reader import read_gguf
 from puna.workshop import perplexity
+from puna.workshop.measuring.soundness import require_finite
 from tests.designs import TINY
 from tests.tensors import stored
 from tests.tiny_models import tiny_encoder, tiny_model, write_gguf, write_tiny_model
@@ -84,18 +86,20 @@ def test_threads_and_steps_change_no_bit(model, base, text):
 @pytest.mark.parametrize(
     ("format", "field", "bits"),
     [("F32", "value", b"\0\0\xc0\x7f"), ("F16", "value", b"\0\x7c"), ("BF16", "value", b"\xc0\xff"),
-     ("Q8_0", "d", b"\0\x7e"), ("Q4_1", "m", b"\0\xfc")],
+     ("Q8_0", "d", b"\0\x7e"), ("Q4_1", "m", b"\0\xfc"), ("MXFP4", "e", b"\xff"),
+     ("IQ1_M", "scales", b"\0\0\0\0\0\xc0\0\x70")],
 )  # fmt: skip
 def test_a_weight_that_is_no_number_is_found_where_the_text_never_goes(
     tmp_path, base, text, format, field, bits
 ):
-    metadata, tensors = tiny_model(format=format)
+    metadata, tensors = tiny_model(format=format, width=256, hidden=256, layers=1)
     table = tensors["token_embd.weight"]
     data, (offset, size) = table.data.copy(), table.format.locate(field)
     data.reshape(-1, table.format.size)[0, offset : offset + size] = list(bits)
     path = write_gguf(
         tmp_path / "bad.gguf", metadata, tensors | {"token_embd.weight": replace(table, data=data)}
     )
+    require_finite(read_gguf(write_gguf(tmp_path / "sound.gguf", metadata, tensors)), threads=1)
     with pytest.raises(ModelFileError, match=r"token_embd\.weight.* NaN or infinite"):
         perplexity([base, path], text, progress=never_loads, **SHORT)
 

@@ -7,7 +7,7 @@ from puna.graph import ops
 from puna.jit.arithmetic import exp, fold, lanes_below, maximum, minimum
 from puna.jit.control import loop, when
 from puna.jit.pointers import Bytes, Doubles, Floats, Int, Longs, Pointer
-from puna.jit.types import LANES, f32, f64, i32, i64, u16
+from puna.jit.types import LANES, Type, f32, f64, i32, i64
 from puna.jit.values import Value, Variable, as_index, constant, table, where, zeros
 from puna.kernels.tasks import Task, TaskKernel, rounded_up, row_of, task_kernel
 
@@ -76,11 +76,16 @@ def _highest(row: Pointer, width: int) -> tuple[Value, Value]:
     return peak, fold(where(peaks.equals(peak), places, width), minimum)
 
 
-@task_kernel("find non-finite")
-def find_non_finite(task: Task, found: Longs, first: Bytes, count: Int, stride: Int, exponent: Int) -> None:
-    """Set `found` if any of `count` 16-bit words, `stride` bytes apart, has all the bits of `exponent`."""
-    start, full = task.index * SCAN_BLOCKS, Variable(0)
-    for index in loop(start, minimum(start + SCAN_BLOCKS, count)):
-        full += ((first + index * stride).view(u16)[0].to(i64) & exponent).equals(exponent).to(i64)
-    with when(full > 0):
-        found[0] = 1
+@cache
+def find_non_finite(word: Type) -> TaskKernel:
+    """Set `found` if any of `count` words, `stride` bytes apart, has all the bits of `exponent`."""
+
+    @task_kernel("find non-finite")
+    def kernel(task: Task, found: Longs, first: Bytes, count: Int, stride: Int, exponent: Int) -> None:
+        start, full = task.index * SCAN_BLOCKS, Variable(0)
+        for index in loop(start, minimum(start + SCAN_BLOCKS, count)):
+            full += ((first + index * stride).view(word)[0].to(i64) & exponent).equals(exponent).to(i64)
+        with when(full > 0):
+            found[0] = 1
+
+    return kernel
