@@ -1,5 +1,8 @@
+import errno
 import os
+import shutil
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +11,7 @@ from typer.testing import CliRunner
 from puna.cli.app import app
 from puna.errors import CancelledError, InputError, ModelFileError
 from puna.formats.importance import ImportanceMatrix, Sums, read_importance, read_matrix, write_matrix
-from puna.workshop import imatrix
-from puna.workshop.importance.statistics import statistics
+from puna.workshop import imatrix, imatrix_statistics
 from tests.tiny_models import write_tiny_model
 from tests.workshop.measuring import TEXT, chunks_of, defined_sums, write_text
 
@@ -51,7 +53,7 @@ def test_the_sums_are_those_that_the_graph_defines(model, text, out):
 
 
 def test_threads_steps_and_the_way_a_text_is_saved_change_no_bit(model, text, out):
-    assert "output.weight" not in imatrix(model, text, out, **SHORT).sums
+    assert "output.weight" not in read_matrix(imatrix(model, text, out, **SHORT)).sums
     first = out.read_bytes()
     text.write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
     imatrix(model, text, out, **SHORT | {"threads": 3, "batch_size": 7})
@@ -59,7 +61,7 @@ def test_threads_steps_and_the_way_a_text_is_saved_change_no_bit(model, text, ou
 
 
 def test_a_cancelled_run_resumes_from_its_last_save(model, text, out, tmp_path):
-    whole = imatrix(model, text, tmp_path / "whole", save_frequency=2, **SHORT)
+    whole = read_matrix(imatrix(model, text, tmp_path / "whole", save_frequency=2, **SHORT))
     with pytest.raises(CancelledError):
         imatrix(
             model,
@@ -70,7 +72,8 @@ def test_a_cancelled_run_resumes_from_its_last_save(model, text, out, tmp_path):
             **SHORT,
         )
     assert out.read_bytes() == (tmp_path / "whole.at_2").read_bytes()
-    resumed = imatrix(model, text, tmp_path / "rest", earlier=out, first_chunk=2, **SHORT | {"chunks": 1})
+    imatrix(model, text, tmp_path / "rest", earlier=out, first_chunk=2, **SHORT | {"chunks": 1})
+    resumed = read_matrix(tmp_path / "rest")
     assert resumed.chunk_count == 3
     for name, sums in whole.sums.items():
         np.testing.assert_allclose(resumed.sums[name].squares, sums.squares, rtol=1e-6)
@@ -79,8 +82,8 @@ def test_a_cancelled_run_resumes_from_its_last_save(model, text, out, tmp_path):
 
 def test_control_tokens_are_text_unless_asked_for(model, tmp_path, out):
     text = write_text(tmp_path, "<|im_start|>" * 40)
-    counts = [imatrix(model, text, out, context=32, parse_special=each).chunk_count for each in (False, True)]
-    assert counts == [15, 1]
+    for special, chunks in (False, 15), (True, 1):
+        assert read_matrix(imatrix(model, text, out, context=32, parse_special=special)).chunk_count == chunks
 
 
 def test_both_formats_combine_by_their_counts(tmp_path, out):
@@ -90,7 +93,7 @@ def test_both_formats_combine_by_their_counts(tmp_path, out):
     write_matrix(newer, ImportanceMatrix({"w": sums}, ["news"], 5))
     assert read_importance(older)["w"].tolist() == [[1, 2, 3, 4]]
     assert read_importance(newer)["w"].tolist() == [[3, 4], [1, 1]]
-    both = imatrix(None, None, out, earlier=[older, newer])
+    both = read_matrix(imatrix(None, None, out, earlier=[older, newer]))
     assert (both.datasets, both.chunk_count) == (["wiki", "news"], 7)
     assert read_importance(out)["w"].tolist() == [[2, 3], [3, 4]]
 
@@ -114,26 +117,66 @@ def test_another_models_matrix_is_refused_before_loading(model, text, out, tmp_p
 
 def test_no_input_is_overwritten(model, text, out, tmp_path):
     os.link(model, tmp_path / "link")
-    (earlier := tmp_path / "imatrix.gguf.at_1").write_bytes(
-        older_file({"blk.0.attn_q.weight": (1, [1] * 64)})
-    )
+    earlier = imatrix(model, text, tmp_path / "imatrix.gguf.at_4", **SHORT)
     for output in (text, tmp_path / "link", earlier, out):
-        with pytest.raises(InputError, match="overwrite the input"):
+        with pytest.raises(InputError, match=r"overwrite the input|will not replace"):
             imatrix(model, text, output, earlier=earlier, save_frequency=1, **SHORT)
 
 
-def test_statistics():
+def test_only_an_importance_matrix_is_replaced(model, text, out, tmp_path):
+    for content in model.read_bytes(), b"notes":
+        out.write_bytes(content)
+        with pytest.raises(InputError, match="not an importance matrix, so Puna will not replace"):
+            imatrix(model, text, out, **SHORT)
+        assert out.read_bytes() == content
+    for content in b"", older_file({"w": (1, [1, 2])}):
+        out.write_bytes(content)
+        assert read_matrix(imatrix(model, text, out, **SHORT)).chunk_count == 3
+
+
+def test_matrices_of_other_layers_are_not_combined(model, text, out, tmp_path):
+    def older(name, *weights):
+        (tmp_path / name).write_bytes(older_file({f"blk.{each}.weight": (1, [1] * 64) for each in weights}))
+        return tmp_path / name
+
+    shallow, deep = older("shallow", "0.attn_q"), older("deep", "0.attn_q", "1.attn_q")
+    dense, routed = older("dense", "0.attn_q", "0.ffn_up"), older("routed", "0.attn_q", "0.ffn_gate_inp")
+    for sources, earlier in [
+        ((None, None), [shallow, deep]), ((None, None), [dense, routed]), ((model, text), shallow),
+    ]:  # fmt: skip
+        with pytest.raises(InputError, match="different models: only one has"):
+            imatrix(*sources, out, earlier=earlier, **SHORT)
+    partial = [older(each, "0.attn_q", f"0.ffn_{each}_exps") for each in ("up", "down")]
+    assert len(read_matrix(imatrix(None, None, out, earlier=partial)).sums) == 3
+
+
+def test_a_disk_that_fills_leaves_the_last_save(model, text, out, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "full")
+
+    def fill_after_two(progress):
+        if (progress.stage, progress.done) == ("measure", 2):
+            monkeypatch.setattr(os, "fsync", full)
+
+    with pytest.raises(OSError, match="full"):
+        imatrix(model, text, out, output_frequency=1, progress=fill_after_two, **SHORT)
+    assert read_matrix(out).chunk_count == 2 and set(tmp_path.iterdir()) == {text, out}
+
+
+def test_a_full_disk_is_found_before_loading(model, text, out, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
+    with pytest.raises(OSError, match="the disk has"):
+        imatrix(model, text, out, progress=lambda _: False, **SHORT)
+
+
+def test_statistics(out):
     squares = {"blk.10.w": [[8.0, 0], [0, 0]], "blk.2.w": [[2.0, 2], [2, 2]]}
     counts = {"blk.10.w": [[2.0], [0]], "blk.2.w": [[1.0], [1]]}
     sums = {name: Sums(np.array(squares[name]), np.array(counts[name])) for name in squares}
-    even, peaked = statistics(ImportanceMatrix(sums))
-    assert (even.name, even.total, even.deviation, even.entropy, even.similarity) == (
-        "blk.2.w",
-        8,
-        0,
-        1,
-        None,
-    )
+    write_matrix(out, ImportanceMatrix(sums))
+    even, peaked = imatrix_statistics(out)
+    assert (even.name, even.total, even.deviation) == ("blk.2.w", 8, 0)
+    assert (even.entropy, even.similarity) == (1, None)
     assert (peaked.most, peaked.mean, peaked.entropy) == (4, 2, 0)
     assert (peaked.similarity, peaked.unused_experts) == (0.5, 1)
 

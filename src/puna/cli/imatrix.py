@@ -15,17 +15,8 @@ if TYPE_CHECKING:
 
 USUAL_OUTPUT = Path("imatrix.gguf")
 HEADING = [
-    "tensor",
-    "columns",
-    "sum",
-    "min",
-    "max",
-    "mean",
-    "deviation",
-    "entropy",
-    "cosine",
-    "unused experts",
-]
+    "tensor", "columns", "sum", "min", "max", "mean", "deviation", "entropy", "cosine", "unused experts",
+]  # fmt: skip
 
 
 @with_flags_of(ImportanceOptions)
@@ -48,21 +39,19 @@ def imatrix(
     **keywords: Any,
 ) -> None:
     """Find which weights matter on a text, for `puna quantize --imatrix`."""
-    from puna.workshop import importance
-    from puna.workshop.importance.statistics import statistics
+    from puna import workshop
+    from puna.formats.importance import read_matrix
 
-    options = chosen(ImportanceOptions, keywords)
-    if show and earlier and not (model or text or output):
-        matrix = importance.combined(earlier)
-    else:
-        output = output or USUAL_OUTPUT
+    options, files = chosen(ImportanceOptions, keywords), earlier or []
+    if not (show and files) or model or text or output:
         with progress_bar() as report:
-            matrix = importance.imatrix(
-                model, text, output, earlier=earlier or [], progress=report, **options
+            path = workshop.imatrix(
+                model, text, output or USUAL_OUTPUT, earlier=files, progress=report, **options
             )
-        say(f"Wrote {output} ({len(matrix.sums)} tensors, {matrix.chunk_count} chunks)")
+        matrix, files = read_matrix(path), [path]
+        say(f"Wrote {path} ({len(matrix.sums)} tensors, {matrix.chunk_count} chunks)")
     if show:
-        print_table([HEADING, *map(_row, statistics(matrix))])
+        print_table([HEADING, *map(_row, workshop.imatrix_statistics(files))])
 
 
 def _row(each: "Statistics") -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 _TOOLS = {
     "quantize": "quantizing",
     "imatrix": "importance",
+    "imatrix_statistics": "importance",
     "perplexity": "quality",
     "convert_adapter": "adapters",
     "merge_adapters": "adapters",

@@ -35,7 +35,7 @@ def experts(tmp_path):
 def check_same_sums(model, text, folder):
     """Caches round differently, which may turn a close choice of experts."""
     llama("imatrix", "-m", model, "-f", text, "-o", folder / "theirs.gguf", "--process-output", *FLAGS)
-    ours = imatrix(model, text, folder / "ours.gguf", process_output=True, **CHUNKS)
+    ours = read_matrix(imatrix(model, text, folder / "ours.gguf", process_output=True, **CHUNKS))
     theirs = read_matrix(folder / "theirs.gguf")
     # Older builds of llama.cpp leave out an output matrix that is also the embedding.
     assert ours.sums.keys() - {"token_embd.weight"} == theirs.sums.keys() - {"token_embd.weight"}

@@ -10,10 +10,12 @@ from typing import Any
 
 from puna import hub
 from puna.errors import InputError
-from puna.formats.importance import ImportanceMatrix, read_matrix, write_matrix
+from puna.formats.importance import ImportanceMatrix, write_matrix
 from puna.options.measuring import ImportanceOptions
-from puna.paths import check_output
+from puna.paths import make_room
 from puna.progress import Progress, Reporter, reporter_for
+from puna.workshop.importance.files import check_replaceable, combined, require_same_layers
+from puna.workshop.importance.statistics import Statistics, statistics
 from puna.workshop.importance.tally import Tally
 from puna.workshop.measuring.subject import Subject, read_text, steps
 
@@ -24,31 +26,33 @@ Source = str | os.PathLike[str]
 
 def imatrix(
     model: Source | None,
-    text: Source | None,
+    text_file: Source | None,
     output: Source,
     *,
     earlier: Source | Iterable[Source] = (),
     progress: Callable[[Progress], object] | None = None,
     **options: Any,
-) -> ImportanceMatrix:
-    """Run `model` on the file `text`, and write the sums, with those of the `earlier` files, to `output`.
+) -> Path:
+    """Run `model` on a text, and write the sums, with those of the `earlier` files, to `output`.
 
     With no model and no text, it only combines those files. The options are those of `ImportanceOptions`.
     """
     settings, report, output = ImportanceOptions.from_keywords(options), reporter_for(progress), Path(output)
-    inputs = [Path(each) for each in ([earlier] if isinstance(earlier, str | os.PathLike) else earlier)]
-    if (model is None) != (text is None) or (model is None and not inputs):
-        raise InputError("an importance matrix needs a model and a text, or else only files to combine")
-    check_output(output, [*inputs, *([Path(text)] if text else [])])
+    inputs = _paths(earlier)
+    if (model is None) != (text_file is None) or (model is None and not inputs):
+        raise InputError(
+            "give a model and a text (--file), or else only importance matrices to read (--in-file)"
+        )
+    check_replaceable(output, [*inputs, *_paths(text_file or ())])
     matrix = combined(inputs)
-    if model is not None and text is not None:
-        content = read_text(Path(text))
-        subject = Subject(hub.resolve(model, report), content, settings)
-        datasets = [*matrix.datasets, Path(text).name]
+    if model is not None and text_file is not None:
+        text = read_text(Path(text_file))
+        subject = Subject(hub.resolve(model, report), text, settings)
+        datasets = [*matrix.datasets, Path(text_file).name]
         matrix = replace(matrix, datasets=datasets, chunk_size=settings.context)
         copies = _copies(output, matrix.chunk_count, len(subject.chunks), settings.save_frequency)
         for each in (output, *copies.values()):
-            check_output(each, [*inputs, Path(text), *subject.paths])
+            check_replaceable(each, [*inputs, Path(text_file), *subject.paths])
         matrix = _gather(subject, matrix, output, copies, settings, report)
     write_matrix(output, matrix)
     if unused := [name for name, sums in matrix.sums.items() if not sums.counts.all()]:
@@ -56,16 +60,16 @@ def imatrix(
             "The text never reached some experts of %d tensors, such as %s; a longer or more varied one may",
             len(unused), unused[0],
         )  # fmt: skip
-    return matrix
+    return output
 
 
-def combined(paths: Iterable[Path]) -> ImportanceMatrix:
-    total = ImportanceMatrix()
-    for matrix in map(read_matrix, paths):
-        total = ImportanceMatrix(
-            total.sums, total.datasets + matrix.datasets, total.chunk_count, matrix.chunk_size
-        ).plus(matrix.sums, matrix.chunk_count)
-    return total
+def imatrix_statistics(files: Source | Iterable[Source]) -> list[Statistics]:
+    """A summary for each weight in an importance matrix, or in the sum of several."""
+    return statistics(combined(_paths(files)))
+
+
+def _paths(given: Source | Iterable[Source]) -> list[Path]:
+    return [Path(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def _copies(output: Path, before: int, chunks: int, every: int) -> dict[int, Path]:
@@ -82,21 +86,19 @@ def _gather(
     settings: ImportanceOptions,
     report: Reporter,
 ) -> ImportanceMatrix:
-    tally, total, every = (
-        Tally(subject, settings.process_output),
-        len(subject.chunks),
-        settings.output_frequency,
-    )
+    tally = Tally(subject, settings.process_output)
+    total, every, empty = len(subject.chunks), settings.output_frequency, tally.sums()
     if strange := start.sums.keys() - subject.file.tensors.keys():
         raise InputError(f"an earlier file is for another model: this one has no {min(strange)!r:.100}")
-    start.plus(tally.sums(), 0)  # Refuses other shapes now, and not at the first save.
+    start.plus(empty, 0)  # Refuses other shapes now, and not at the first save.
+    require_same_layers(start.sums, empty)
+    make_room(output, (1 + len(copies)) * sum(4 * each.squares.size for each in empty.values()))
     with closing(subject.start("states", report, tally.observe)) as plan:
         report(Progress("measure", 0, total))
         for done, tokens in enumerate(subject.chunks, start=1):
             for step in steps(tokens, plan, first_output=len(tokens)):
-                plan.run(
-                    [step._replace(states=range(len(step.tokens)))]
-                )  # So that none skips the last layer.
+                # A token whose state is not wanted would skip the last layer.
+                plan.run([step._replace(states=range(len(step.tokens)))])
             if done in copies:
                 write_matrix(copies[done], start.plus(tally.sums(), done))
             if every and done % every == 0 and done < total:
