@@ -7,11 +7,15 @@ import pytest
 from typer.testing import CliRunner
 
 import puna
+from puna.backends.cpu import machine
 from puna.cli.app import app
 from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.formats.blocks import FORMATS
+from puna.formats.importance import ImportanceMatrix, write_matrix
 from puna.formats.reader import read_gguf
 from puna.workshop import perplexity
 from puna.workshop.measuring.soundness import require_finite
+from tests.convert.checkpoints import write_checkpoint
 from tests.designs import TINY
 from tests.tensors import stored
 from tests.tiny_models import tiny_encoder, tiny_model, write_gguf, write_tiny_model
@@ -104,6 +108,29 @@ def test_a_weight_that_is_no_number_is_found_where_the_text_never_goes(
         perplexity([base, path], text, progress=never_loads, **SHORT)
 
 
+def test_models_share_the_bases_pass_as_far_as_memory_goes(model, base, text, monkeypatch):
+    def measured():
+        seen = []
+        results = perplexity([model, base, model], text, base=base, progress=seen.append, **SHORT)
+        return results, [each.done for each in seen if each.stage == "measure"]
+
+    found = []
+    for memory in 10**10, 7 * 10**8, 2 * 10**8:
+        monkeypatch.setattr(machine, "available_memory", lambda memory=memory: memory)
+        found.append(measured())
+    results, counts = zip(*found, strict=True)
+    assert counts == ([0, 3, 6], [0, 2, 4, 4, 5, 6], [0, 1, 2, 2, 3, 4, 4, 5, 6])
+    assert results[0] == results[1] == results[2]
+
+
+def test_a_base_that_a_folder_made_quantized_is_pointed_out(tmp_path, text, caplog):
+    folder = write_checkpoint(tmp_path / "tiny")
+    perplexity(folder, text, base=f"{folder}:F16", **SHORT)
+    assert "itself quantized" not in caplog.text
+    perplexity(folder, text, base=folder, **SHORT)
+    assert "itself quantized" in caplog.text
+
+
 def test_logits_that_overflow_are_no_result(tmp_path, text):
     metadata, tensors = tiny_model()
     tensors["output_norm.weight"] = stored(np.full(64, 3e38))
@@ -124,6 +151,12 @@ def test_bad_input_is_refused_before_any_work(tmp_path, model, text, monkeypatch
     metadata, tensors = tiny_model()
     metadata["tokenizer.ggml.tokens"] = [*metadata["tokenizer.ggml.tokens"][:-2], "on", "ong"]
     refused("another vocabulary", base=write_gguf(tmp_path / "other.gguf", metadata, tensors))
+    write_matrix(tmp_path / "imatrix.gguf", ImportanceMatrix())
+    refused(r"imatrix\.gguf: .*architecture", [model, tmp_path / "imatrix.gguf"], error=ModelFileError)
+    metadata, tensors = tiny_model()
+    tensors["output.weight"] = replace(tensors["output.weight"], format=FORMATS["I32"])
+    strange = write_gguf(tmp_path / "strange.gguf", metadata, tensors)
+    refused(r"strange\.gguf: .*does not run", [model, strange], error=UnsupportedError)
     refused("must end in", plot=tmp_path / "plot.gguf")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     refused("needs matplotlib", error=UnsupportedError, plot=tmp_path / "plot.png")

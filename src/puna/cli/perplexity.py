@@ -23,7 +23,7 @@ def perplexity(
     ],
     text: Annotated[Path, typer.Option("--file", "-f", metavar="FILE", help="The text to predict.")],
     base: Annotated[
-        str | None, typer.Option("--base", metavar="MODEL", help="Compare each model's predictions with its.")
+        str | None, typer.Option("--base", metavar="MODEL", help="The original, to compare predictions with.")
     ] = None,
     plot: Annotated[
         Path | None,

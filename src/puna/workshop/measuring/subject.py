@@ -6,10 +6,13 @@ from pathlib import Path
 from puna.api import fitting, loading
 from puna.api.prompts import Prompts
 from puna.backends.cpu.parts import Observer
-from puna.backends.cpu.plan import Plan
-from puna.errors import InputError
+from puna.backends.cpu.plan import Plan, memory_needs
+from puna.backends.cpu.settings import CacheTypes
+from puna.backends.cpu.weights import check_types
+from puna.errors import InputError, ModelFileError, UnsupportedError
 from puna.formats.copying import files_of
 from puna.graph.batch import Chunk, Leg
+from puna.graph.tensor import in_order
 from puna.models import build_network
 from puna.options.measuring import MeasuringOptions
 from puna.progress import Reporter
@@ -28,8 +31,13 @@ class Subject:
     """`chunks` are whole ones only, and each starts with BOS in place of its first token if BOS is used."""
 
     def __init__(self, path: Path, text: str, options: MeasuringOptions) -> None:
-        self.file, self._loading = loading.read(path, options.loading), options.loading
-        self.network = build_network(self.file)
+        try:
+            self.file, self._loading = loading.read(path, options.loading), options.loading
+            self.network = build_network(self.file)
+            check_types(in_order(*self.network.results.values()))
+        except (ModelFileError, UnsupportedError) as error:
+            named = f"{path}: "  # It may be one of several.
+            raise type(error)(named + str(error).removeprefix(named)) from None
         self.traits = traits = self.network.traits
         traits.require_one_stack("way to be measured on a plain text")
         if (size := options.context) > traits.positions:
@@ -50,6 +58,17 @@ class Subject:
     def paths(self) -> list[Path]:
         """All files of the model."""
         return files_of(self.file)
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.data.size for tensor in self.file.tensors.values())
+
+    @property
+    def memory(self) -> int:
+        """About the bytes that it takes while it runs."""
+        weights, kept = memory_needs(self.network.results, CacheTypes("f16", "f16"))
+        caches = len(self.chunks[0]) * (kept.token + kept.window_token) + 2 * kept.state
+        return weights + caches + fitting.WORKING_BYTES
 
     def start(self, result: str, report: Reporter, observer: Observer | None = None) -> Plan:
         settings, _, _ = fitting.fitted(self.network, self._loading)

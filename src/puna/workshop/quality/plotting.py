@@ -5,10 +5,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from puna.errors import InputError, UnsupportedError
-from puna.paths import written_whole
+from puna.paths import check_output, make_room, written_whole
 from puna.workshop.quality.results import Quality
 
 SUFFIXES = (".png", ".svg", ".pdf")
+MOST_BYTES = 1_000_000
 
 
 def check(path: Path) -> None:
@@ -16,6 +17,8 @@ def check(path: Path) -> None:
         raise InputError(f"{path}: a plot's name must end in one of {', '.join(SUFFIXES)}")
     if find_spec("matplotlib") is None:
         raise UnsupportedError("a plot needs matplotlib, which Puna's `plot` extra installs")
+    check_output(path, [])
+    make_room(path, MOST_BYTES)
 
 
 def draw(results: Sequence[Quality], path: Path) -> None:
