@@ -19,21 +19,19 @@ import numpy as np
 
 MODEL, REPOSITORY = ("SmolLM2-135M", "Q8_0"), "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK, ALPHA, RATE, DECAY, CLIP = 16, 32.0, 1e-4, 0.01, 1.0
-TARGETS = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
 
 
 def puna_stepper(arguments):
     from benchmarks.files import path_of
-    from puna.formats.reader import read_gguf
-    from puna.train import Trainer
+    from puna.workshop import Trainer
 
-    file, length, threads = read_gguf(path_of(*MODEL)), arguments.length, arguments.threads
-    trainer = Trainer(file, rank=RANK, alpha=ALPHA, targets=TARGETS, longest=length, threads=threads, seed=0)
+    length = arguments.length
+    trainer = Trainer(path_of(*MODEL), rank=RANK, alpha=ALPHA, context=length, threads=arguments.threads)
 
     def step(batch):
         weights = np.full(length, 1 / batch[:, 1:].size)
         loss = trainer.accumulate([(tokens, weights) for tokens in batch])
-        trainer.step(RATE, DECAY, CLIP)
+        trainer.step(RATE, weight_decay=DECAY, clip=CLIP)
         return loss
 
     return step

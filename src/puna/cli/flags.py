@@ -23,7 +23,7 @@ from puna.options.quantizing import QuantizingOptions
 from puna.options.rope import RopeOptions
 from puna.options.sampling import SamplingOptions
 from puna.options.serving import ServerOptions
-from puna.options.training import TrainingOptions
+from puna.options.training import TrainerOptions, TrainingOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -43,6 +43,7 @@ HEADINGS: dict[type[Options], str] = {
     DiffusionOptions: "Diffusion",
     MeasuringOptions: "Reading the text",
     ImportanceOptions: "The matrix",
+    TrainerOptions: "Training",
     TrainingOptions: "Training",
 }
 

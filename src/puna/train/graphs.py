@@ -1,6 +1,7 @@
-"""A model's graph with its trained tensors marked: all of them, or those of an adapter."""
+"""A model's graph with its trained tensors marked: its own, or those of an adapter."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,11 @@ from puna.graph import ops
 from puna.graph.tensor import Tensor, in_order
 from puna.kernels.unpack import FLOAT_FORMATS
 from puna.models import Network, build_network
+from puna.options.training import TrainerOptions
 from puna.train.gradients import obstacle
 from puna.train.parameters import Parameters
 
-USUAL_TARGETS = {"attn_q", "attn_k", "attn_v", "attn_qkv", "attn_output", "ffn_gate", "ffn_up", "ffn_down"}
+USUAL_MATRICES = re.compile(r"blk\.\d+\.(attn_(q|k|v|qkv|output)|ffn_(gate|up|down))\.weight")
 
 
 def trainable_network(file: GGUFFile) -> Network:
@@ -32,30 +34,31 @@ def trainable_network(file: GGUFFile) -> Network:
     return network
 
 
-def with_all_trained(file: GGUFFile) -> tuple[Tensor, Parameters]:
-    """The logits of the same model, read from a copy in floats. Tied tensors are thus one parameter."""
-    for name, tensor in file.tensors.items():
-        if tensor.format.name not in FLOAT_FORMATS:
-            raise UnsupportedError(
-                f"training all weights needs a model in F32, F16 or BF16, but {name} is {tensor.format.name}"
-            )
-    parameters = Parameters({name: tensor.shape for name, tensor in file.tensors.items()})
+def with_own_trained(file: GGUFFile, targets: Sequence[str] | None) -> tuple[Tensor, Parameters]:
+    """The logits of the same model, whose targets are read from a copy. Tied tensors stay one parameter."""
+    names = _targeted(file.tensors, targets) if targets else list(file.tensors)
+    for name in names:
+        if (kind := file.tensors[name].format.name) not in FLOAT_FORMATS:
+            raise UnsupportedError(f"full training needs weights in F32, F16 or BF16, but {name} is {kind}")
+    parameters = Parameters({name: file.tensors[name].shape for name in names})
     for name, values in parameters.named(parameters.weights).items():
         values[:] = file.tensors[name].to_floats()
         file.tensors[name].release()
-    copy = replace(file, tensors={name: parameters.tensor(name) for name in file.tensors})
+    copy = replace(file, tensors={**file.tensors, **{name: parameters.tensor(name) for name in names}})
     return build_network(copy).results["logits"], parameters
 
 
-def with_adapter(
-    file: GGUFFile, logits: Tensor, rank: int, alpha: float, targets: Sequence[str], seed: int
-) -> tuple[Tensor, Parameters]:
+def with_adapter(file: GGUFFile, logits: Tensor, options: TrainerOptions) -> tuple[Tensor, Parameters]:
     """Each targeted product gains `alpha / rank * x @ a.T @ b.T`, with `a` random and `b` zero."""
-    names, shapes = _targeted(logits, targets), dict[str, tuple[int, ...]]()
+    matrices = dict.fromkeys(each.name for each in matrices_of(in_order(logits)))
+    matrices.pop("token_embd.weight", None)  # An adapter of that name would be applied to the embedding.
+    targets = options.targets or list(filter(USUAL_MATRICES.fullmatch, matrices))
+    names, shapes = _targeted(matrices, targets), dict[str, tuple[int, ...]]()
+    rank, alpha = options.adapter_rank, options.adapter_alpha
     for name in names:
         rows, columns = file.tensors[name].shape
         shapes |= {f"{name}.lora_a": (rank, columns), f"{name}.lora_b": (rows, rank)}
-    parameters, generator = Parameters(shapes), np.random.default_rng(seed)
+    parameters, generator = Parameters(shapes), np.random.default_rng(options.seed)
     for name, values in parameters.named(parameters.weights).items():
         if name.endswith(".lora_a"):
             values[:] = generator.uniform(-1, 1, values.shape) * values.shape[1] ** -0.5
@@ -72,14 +75,16 @@ def with_adapter(
     return adapted[logits], parameters
 
 
-def _targeted(logits: Tensor, targets: Sequence[str]) -> list[str]:
-    """A target is a matrix's name without its layer. Any of a fused matrix's parts stands for all of it."""
-    kinds = {each.name: each.name.split(".")[-2] for each in matrices_of(in_order(logits))}
-    kinds.pop("token_embd.weight", None)  # An adapter of that name would be applied to the embedding.
-    wanted = {*targets, *(["attn_qkv"] if {"attn_q", "attn_k", "attn_v"} & {*targets} else [])}
-    names = [name for name, kind in kinds.items() if kind in wanted]
-    unknown = [each for each in targets if each not in USUAL_TARGETS and each not in kinds.values()]
-    if unknown or not names:
-        listed, known = ", ".join(unknown or targets), ", ".join(dict.fromkeys(kinds.values()))
-        raise InputError(f"the model has no matrix to adapt named {listed!r}; it has {known}")
-    return names
+def _targeted(names: Collection[str], targets: Sequence[str]) -> list[str]:
+    """A target is a part of a name, from dot to dot. Where Q, K and V are fused, each means all three."""
+
+    def meant_by(target: str) -> list[str]:
+        return [name for name in names if f".{target}." in f".{name}."]
+
+    chosen = set[str]()
+    for target in targets:
+        if not (found := meant_by(target) or meant_by(re.sub(r"attn_[qkv]\b", "attn_qkv", target))):
+            known = ", ".join(dict.fromkeys(name.split(".")[-2:][0] for name in names))
+            raise InputError(f"the model has no tensor to train named {target!r:.80}; it has {known}")
+        chosen.update(found)
+    return [name for name in names if name in chosen]

@@ -1,6 +1,7 @@
 """Examples, checked and laid end to end in the arrays that kernels read."""
 
-from collections.abc import Iterator, Sequence
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,9 +42,9 @@ class Inputs:
         self.tokens, self.positions, self.ends, self.selected, self.places, self.zeros = arrays
         self.ids = {"tokens": self.tokens, "positions": self.positions, "types": self.zeros}
 
-    def passes(self, examples: Sequence[Example]) -> Iterator[Text]:
+    def passes(self, examples: Iterable[Example]) -> Iterator[Text]:
         """Fill the arrays for each pass in turn, and yield its selected rows. All is checked first."""
-        texts = [text for example in examples if (text := self._checked(*example)).tokens.size]
+        texts = [text for example in examples if (text := self._checked(example)).tokens.size]
         waiting: list[Text] = []
         for text in texts:
             if waiting and sum(each.tokens.size for each in (*waiting, text)) > PASS_TOKENS:
@@ -53,12 +54,18 @@ class Inputs:
         if waiting:
             yield self._fill(waiting)
 
-    def _checked(self, given_tokens: Any, given_weights: Any) -> Text:
-        tokens, weights = np.asarray(given_tokens), np.asarray(given_weights, np.float32)
-        if tokens.ndim != 1 or tokens.shape != weights.shape:
+    def _checked(self, example: Example) -> Text:
+        try:
+            given_tokens, given_weights = example
+            tokens, weights = np.asarray(given_tokens), np.asarray(given_weights, np.float32)
+        except (TypeError, ValueError):
+            raise InputError(f"an example must be (tokens, weights), not {reprlib.repr(example)}") from None
+        if tokens.ndim != 1 or weights.ndim != 1:
+            raise InputError(f"an example's tokens and weights must be lists, not {reprlib.repr(example)}")
+        if tokens.size != weights.size:
             raise InputError(f"an example has {tokens.size} tokens, but {weights.size} weights")
         if tokens.size > self._longest:
-            raise InputError(f"an example has {tokens.size} tokens, and the longest may have {self._longest}")
+            raise InputError(f"an example has {tokens.size} tokens, but the context is {self._longest}")
         is_known = (tokens >= 0) & (tokens < self._vocabulary_size) if tokens.dtype.kind in "iu" else False
         if tokens.size and not np.all(is_known):
             raise InputError(

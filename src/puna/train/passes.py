@@ -1,6 +1,6 @@
 """A model in two tapes: the body for all tokens at once, and the head for a few rows of logits at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from puna.backends.cpu.pool import Pool
 from puna.graph import ops
@@ -45,7 +45,7 @@ class Passes:
         self._body, self._head = body.compile(isa), head.compile(isa)
         self.scratch_bytes = max(program.scratch_bytes for program in self._body + self._head)
 
-    def run(self, pool: Pool, examples: Sequence[Example], *, backward: bool) -> float:
+    def run(self, pool: Pool, examples: Iterable[Example], *, backward: bool) -> float:
         total, gradients = 0.0, self._state_gradients if backward else None
         for _, targets, weights in self._inputs.passes(examples):
             pool.run(self._body[0])

@@ -1,7 +1,6 @@
 """Training of a language model, or of a LoRA adapter over one."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, Self
 
 from numpy.typing import NDArray
@@ -11,7 +10,8 @@ from puna.backends.cpu.pool import Pool
 from puna.errors import InputError
 from puna.formats.reader import GGUFFile
 from puna.jit.host import selected
-from puna.train.graphs import trainable_network, with_adapter, with_all_trained
+from puna.options.training import StepOptions, TrainerOptions
+from puna.train.graphs import trainable_network, with_adapter, with_own_trained
 from puna.train.inputs import Example, Inputs
 from puna.train.optimizer import AdamW
 from puna.train.parameters import Array
@@ -19,31 +19,18 @@ from puna.train.passes import Passes
 
 
 class Trainer:
-    """With a `rank` it trains an adapter of the `targets`, such as "attn_q". With None it trains all weights.
+    """No example may have more than `longest` tokens. Results do not depend on the number of threads."""
 
-    No example may have more than `longest` tokens. Results do not depend on the number of threads.
-    """
-
-    def __init__(
-        self, file: GGUFFile, *, rank: int | None, alpha: float, targets: Sequence[str], longest: int,
-        threads: int | None, seed: int,
-    ) -> None:  # fmt: skip
+    def __init__(self, file: GGUFFile, options: TrainerOptions, longest: int | None = None) -> None:
         network, isa = trainable_network(file), selected()
-        if not 1 <= longest <= network.traits.positions + 1:
-            raise InputError(f"the model cannot train on examples of {longest} tokens")
-        if threads is not None and threads < 1:
-            raise InputError(f"threads is {threads}, but must be at least 1")
-        if rank is None:
-            logits, self._parameters = with_all_trained(file)
-        elif rank < 1 or not 0 < alpha < math.inf:
-            raise InputError(f"an adapter's rank and alpha must be positive, not {rank} and {alpha}")
+        longest = longest or options.context_within(network.traits.trained_context)
+        if options.full:
+            logits, self._parameters = with_own_trained(file, options.targets)
         else:
-            logits, self._parameters = with_adapter(
-                file, network.results["logits"], rank, alpha, targets, seed
-            )
+            logits, self._parameters = with_adapter(file, network.results["logits"], options)
         passes = Passes(logits, self._parameters, Inputs(longest, logits.width), isa)
         self._passes: Passes | None = passes
-        self._pool = Pool(threads or default_threads(), passes.scratch_bytes, isa)
+        self._pool = Pool(options.threads or default_threads(), passes.scratch_bytes, isa)
         self._optimizer = AdamW(self._parameters, self._pool, isa)
 
     def __enter__(self) -> Self:
@@ -57,17 +44,18 @@ class Trainer:
         self._pool.close()
         self._passes = None
 
-    def accumulate(self, examples: Sequence[Example]) -> float:
+    def accumulate(self, examples: Iterable[Example]) -> float:
         """Add the gradient of the weighted sum of the examples' losses, and return that sum."""
         return self._open().run(self._pool, examples, backward=True)
 
-    def loss(self, examples: Sequence[Example]) -> float:
+    def loss(self, examples: Iterable[Example]) -> float:
         return self._open().run(self._pool, examples, backward=False)
 
-    def step(self, learning_rate: float, weight_decay: float = 0.0, clip: float | None = None) -> float:
-        """Apply AdamW and reset the gradients. Returns their norm, before it was cut to any `clip` but 0."""
+    def step(self, learning_rate: float, *, weight_decay: float = 0.0, clip: float | None = None) -> float:
+        """Apply AdamW and reset the gradients. Returns their norm, before it was cut to `clip`."""
         self._open()
-        return self._optimizer.step(learning_rate, weight_decay, clip)
+        options = StepOptions(learning_rate=learning_rate, weight_decay=weight_decay, clip=clip)
+        return self._optimizer.step(options)
 
     def reset(self) -> None:
         """Drop the gradients that were accumulated."""
@@ -81,11 +69,8 @@ class Trainer:
         return self._copies(self._parameters.gradients)
 
     def state(self) -> dict[str, NDArray[Any]]:
-        """The weights and the optimizer's state, as of the last step."""
+        """The weights by their names, and AdamW's state. These are no copies: to restore them, write in."""
         return self._optimizer.state()
-
-    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self._optimizer.restore(state)
 
     def _copies(self, flat: Array) -> dict[str, Array]:
         return {name: values.copy() for name, values in self._parameters.named(flat).items()}

@@ -13,6 +13,7 @@ _TOOLS = {
     "merge_adapters": "adapters",
     "control_vector": "steering",
     "finetune": "finetuning",
+    "Trainer": "finetuning",
 }
 
 __all__ = list(_TOOLS)

@@ -6,9 +6,9 @@ import peft
 import pytest
 import torch
 
-from puna.formats.reader import read_gguf
-from puna.train import Trainer
+from puna.workshop import Trainer
 from tests.reference.witnesses import SHAPE, random_checkpoint
+from tests.train.test_trainer import restore
 
 NO_IDS = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
 GRANITE = {
@@ -25,7 +25,6 @@ CASES = {
     "smollm3": {"no_rope_layer_interval": 4, "num_hidden_layers": 4},
     "phi3": {"partial_rotary_factor": 0.75, "sliding_window": 20},
 }
-TARGETS = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
 RANK, ALPHA = 5, 12.0
 
 
@@ -51,16 +50,15 @@ class Pair:
     def __init__(self, folder, kind, rank):
         self.kind = kind
         self.model, path = random_checkpoint(folder, kind, SHAPE | NO_IDS | CASES[kind])
-        self.trainer = Trainer(
-            read_gguf(path), rank=rank, alpha=ALPHA, targets=TARGETS, longest=80, threads=2, seed=0
-        )
+        options = {"rank": rank, "alpha": ALPHA} if rank else {"full": True}
+        self.trainer = Trainer(path, context=80, threads=2, **options)
         self.model.requires_grad_(True)
         if rank:
             config = peft.LoraConfig(
                 r=rank, lora_alpha=ALPHA, target_modules="all-linear", init_lora_weights=False
             )
             self.model = peft.get_peft_model(self.model, config)
-            self.trainer.restore(self.trainer.state() | self.theirs(lambda each: each.data))
+            restore(self.trainer, self.theirs(lambda each: each.data))
         self.trained = [each for each in self.model.parameters() if each.requires_grad]
 
     def theirs(self, pick):
@@ -74,7 +72,7 @@ class Pair:
                 if (
                     self.kind in ("llama", "granite", "smollm3")
                     and part[:1] != "A"
-                    and name.split(".")[-2] in TARGETS[:2]
+                    and name.split(".")[-2] in ("attn_q", "attn_k")
                 ):
                     values = values.reshape(-1, 2, 8, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
                 found[name + f".lora_{part[:1].lower()}" * bool(part)] = values.copy()
@@ -113,7 +111,7 @@ def test_ten_steps(rank, tmp_path):
         norm = torch.nn.utils.clip_grad_norm_(pair.trained, 0.5)
         optimizer.step()
         optimizer.zero_grad()
-        assert pair.trainer.step(2e-3, 0.5, 0.5) == pytest.approx(norm.item(), rel=1e-3)
+        assert pair.trainer.step(2e-3, weight_decay=0.5, clip=0.5) == pytest.approx(norm.item(), rel=1e-3)
     ours, theirs = (
         {name: values - start[name] for name, values in weights.items()}
         for weights in (pair.trainer.weights(), pair.theirs(lambda each: each.data))

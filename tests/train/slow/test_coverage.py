@@ -8,7 +8,7 @@ from puna.formats.reader import read_gguf
 from puna.kernels.unpack import QUANTIZED_FORMATS
 from tests.designs import TINY
 from tests.tiny_models import write_tiny_model
-from tests.train.test_trainer import as_floats, examples, trainer
+from tests.train.test_trainer import as_floats, examples, restore, trainer
 
 DENSE = "chatglm exaone gemma gemma2 gemma3 glm4 gpt2 minicpm mistral3 nemotron phi3 qwen2 qwen3 smollm3"
 
@@ -20,15 +20,16 @@ def test_the_gradient_is_the_slope_of_the_loss_of_inference(name, tmp_path):
     with puna.Model(path, threads=1) as model:
         logits = model.logits(tokens.tolist())[:-1].astype(float)
     wanted = (np.logaddexp.reduce(logits, axis=1) - logits[np.arange(49), tokens[1:]]) @ weights[1:]
-    with trainer(read_gguf(path), rank=None) as one:
+    with trainer(read_gguf(path), full=True) as one:
         assert one.accumulate(batch) == pytest.approx(wanted, rel=1e-3)
-        gradients, state = one.gradients(), one.state()
+        gradients, state = one.gradients(), one.weights()
+        assert not [key for key, values in gradients.items() if not (values.any() or key.startswith("rope"))]
         for key in [each for each in gradients if "blk.0" in each or "blk" not in each]:
             if (norm := np.linalg.norm(gradients[key])) < 0.1:  # Rounding would drown the difference.
                 continue
             losses = []
             for distance in (3e-3, -3e-3):
-                one.restore(state | {key: state[key] + distance * gradients[key] / norm})
+                restore(one, state | {key: state[key] + distance * gradients[key] / norm})
                 losses.append(one.loss(batch))
             assert (losses[0] - losses[1]) / 6e-3 == pytest.approx(norm, rel=0.01, abs=0.01), key
 

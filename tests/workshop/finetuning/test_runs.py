@@ -1,6 +1,9 @@
+import shutil
 import signal
 import subprocess
 import sys
+import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,7 +96,7 @@ def test_a_checkpoint_serves_only_its_own_run(model, data, tmp_path):
     for paths, options, difference in [
         ((other_model, data), {}, "model"),
         ((model, other_data), {}, "data"),
-        ((model, data), {"seed": 1, "learning_rate": 1}, "learning_rate and seed"),
+        ((model, data), {"seed": 1, "learning_rate": 1}, "seed and learning_rate"),
     ]:
         with pytest.raises(InputError, match=f"in its {difference};"):
             finetune(*paths, output, **QUICK | options)
@@ -132,6 +135,38 @@ def test_no_input_is_overwritten(model, data, tmp_path):
     for output in (model, data, tmp_path / "soft.gguf", tmp_path / "hard.svg"):
         with pytest.raises(InputError, match="input"):
             finetune(model, data, output)
+
+
+def test_a_file_that_is_no_gguf_is_not_replaced(model, data, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="not a GGUF file"):
+        finetune(model, data, notes)
+
+
+def test_a_disk_too_small_for_the_checkpoints_is_noticed_first(model, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5 * model.stat().st_size))
+    with pytest.raises(OSError, match=r"the disk has .* free"):
+        finetune(model, data, tmp_path / "out.gguf", full=True, on_step=pytest.fail)
+    assert names(tmp_path) == ["data.jsonl"]
+    finetune(model, data, tmp_path / "out.gguf", full=True, **QUICK | {"save_seconds": float("inf")})
+
+
+def test_too_little_memory_is_noticed_first(model, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("puna.train.parameters.available_memory", lambda: model.stat().st_size)
+    with pytest.raises(puna.OutOfMemoryError, match=r"needs .* MB"):
+        finetune(model, data, tmp_path / "out.gguf", full=True, on_step=pytest.fail)
+
+
+def test_saving_and_going_on_take_no_second_copy_of_the_weights(data, tmp_path):
+    """The check for memory counts on that. The trainer's own arrays are mapped, and so are not traced."""
+    model = write_tiny_model(tmp_path / "base.gguf", width=256, hidden=2048, layers=2)
+    stopped(model, data, tmp_path / "out.gguf", full=True, after=1)
+    tracemalloc.start()
+    try:
+        stopped(model, data, tmp_path / "out.gguf", full=True, after=2)
+        assert tracemalloc.get_traced_memory()[1] < model.stat().st_size
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

@@ -2,5 +2,6 @@
 
 from puna.workshop.finetuning.history import History, Step
 from puna.workshop.finetuning.job import finetune
+from puna.workshop.finetuning.trainer import Trainer
 
-__all__ = ["History", "Step", "finetune"]
+__all__ = ["History", "Step", "Trainer", "finetune"]

@@ -1,11 +1,11 @@
 """An unfinished run on disk. docs/finetuning.md gives the layout."""
 
-import glob
 import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ FORMAT, VERSION = "puna training checkpoint", 1
 _ONLY_SPEED = ("threads", "save_seconds")
 
 Settings = dict[str, str]
+State = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,6 @@ class Checkpoint:
     settings: Settings
     dataset: Dataset  # Kept, since a template that writes the date would give other tokens tomorrow.
     history: History
-    state: dict[str, NDArray[Any]]
 
 
 def settings_of(model_files: Sequence[Path], text: str, options: TrainingOptions) -> Settings:
@@ -46,14 +46,13 @@ def settings_of(model_files: Sequence[Path], text: str, options: TrainingOptions
     return hashes | {name: json.dumps(value) for name, value in values.items()}
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    header = {"format": FORMAT, "version": VERSION, "settings": checkpoint.settings} | vars(
-        checkpoint.history
-    )
+def write_checkpoint(path: Path, checkpoint: Checkpoint, state: State) -> None:
+    header = {"format": FORMAT, "version": VERSION, "settings": checkpoint.settings}
+    header |= vars(checkpoint.history)
     arrays: dict[str, Any] = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         **{f"data/{name}": array for name, array in checkpoint.dataset.to_arrays().items()},
-        **{f"state/{name}": array for name, array in checkpoint.state.items()},
+        **{f"state/{name}": array for name, array in state.items()},
     }
     with written_whole(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
@@ -63,26 +62,31 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 def read_checkpoint(path: Path, settings: Settings) -> Checkpoint:
     """Only for a run with these settings."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            header = json.loads(archive["header"].tobytes())
-            _check_header(header, path, settings)
-            data, state = (
-                {name.removeprefix(folder): archive[name] for name in archive if name.startswith(folder)}
-                for folder in ("data/", "state/")
-            )
+    with _opened(path) as archive:
+        header = json.loads(archive["header"].tobytes())
+        _check_header(header, path, settings)
+        data = {name.removeprefix("data/"): archive[name] for name in archive if name.startswith("data/")}
         held_out = {int(step): loss for step, loss in header["held_out"].items()}
-        return Checkpoint(settings, Dataset.from_arrays(data), History(header["losses"], held_out), state)
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError):
-        raise InputError(f"{path} is damaged, or is no checkpoint; remove it to start over") from None
+        return Checkpoint(settings, Dataset.from_arrays(data), History(header["losses"], held_out))
 
 
-def remove_leftovers(path: Path) -> None:
-    """Of a run that was killed as it saved."""
-    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        leftover.unlink(missing_ok=True)
+def restore_state(path: Path, state: State) -> None:
+    """One array at a time, since a second copy of all may not fit in memory."""
+    with _opened(path) as archive:
+        for name, values in state.items():
+            values[:] = archive[f"state/{name}"].reshape(values.shape)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[State]:
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                yield archive
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError):
+            raise InputError(f"{path} is damaged, or is no checkpoint; remove it to start over") from None
 
 
 def _check_header(header: dict[str, Any], path: Path, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """One run, from its arguments to its files."""
 
 import logging
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,10 +10,10 @@ from typing import Any
 from puna import hub
 from puna.api.prompts import Prompts
 from puna.errors import InputError
-from puna.formats.copying import files_of
+from puna.formats.copying import check_gguf_output, files_of
 from puna.formats.reader import GGUFFile, read_gguf
-from puna.options.training import MATRICES, USUAL_CONTEXT, TrainingOptions
-from puna.paths import check_output
+from puna.options.training import TrainingOptions
+from puna.paths import check_output, make_room
 from puna.progress import Progress, reporter_for
 from puna.train import Trainer
 from puna.train.graphs import trainable_network
@@ -48,24 +49,22 @@ def finetune(
             raise InputError(f"{path} cannot be both the output and the plot")
     text = read_data(data)
     file = read_gguf(hub.resolve(model, report))
-    for path in (output, saved, *plots):
+    check_gguf_output(output, [data, file.path])
+    for path in (saved, *plots):
         check_output(path, [data, *files_of(file)])
 
     with outputs.claimed(output):
-        checkpoints.remove_leftovers(saved)
         run = _starting_point(file, data, text, saved, options)
-        with _trainer(file, run.dataset.longest, options) as trainer:
-            if run.state:
-                trainer.restore(run.state)
-                run.state.clear()  # It may be several times the model's size.
+        with Trainer(file, options, run.dataset.longest) as trainer:
+            _require_disk(file, trainer, saved, options)
+            if run.history.losses:
+                checkpoints.restore_state(saved, trainer.state())
+                logger.warning("Going on after step %d, from %s", len(run.history.losses), saved)
             loop = Loop(trainer, run, saved, options)
             for step in loop.steps(lambda done, total: report(Progress("train", done, total))):
                 if on_step:
                     on_step(step)
-            if options.full:
-                outputs.write_trained_model(output, file, trainer.weights())
-            else:
-                outputs.write_trained_adapter(output, file, trainer.weights(), options.adapter_alpha)
+            outputs.write_trained(output, file, trainer.state(), options)
         for path in plots:
             draw_losses(run.history, path)
         saved.unlink(missing_ok=True)
@@ -76,25 +75,17 @@ def _starting_point(
     file: GGUFFile, data: Path, text: str, saved: Path, options: TrainingOptions
 ) -> Checkpoint:
     if saved.exists():
-        run = checkpoints.read_checkpoint(saved, checkpoints.settings_of(files_of(file), text, options))
-        logger.warning("Going on after step %d, from %s", len(run.history.losses), saved)
-        return run
+        return checkpoints.read_checkpoint(saved, checkpoints.settings_of(files_of(file), text, options))
     traits = trainable_network(file).traits
-    context = options.context or min(USUAL_CONTEXT, traits.trained_context)
-    if context > traits.trained_context:
-        raise InputError(f"the context is {context}, but the model's limit is {traits.trained_context}")
+    context = options.context_within(traits.trained_context)
     dataset = dataset_of(data, text, Prompts(file.metadata, traits.vocabulary_size), context, options)
     require_finite(file, options.threads)
-    return Checkpoint(checkpoints.settings_of(files_of(file), text, options), dataset, History(), {})
+    return Checkpoint(checkpoints.settings_of(files_of(file), text, options), dataset, History())
 
 
-def _trainer(file: GGUFFile, longest: int, options: TrainingOptions) -> Trainer:
-    return Trainer(
-        file,
-        rank=None if options.full else options.adapter_rank,
-        alpha=options.adapter_alpha,
-        targets=options.targets or [name for name in MATRICES if f"blk.0.{name}.weight" in file.tensors],
-        longest=longest,
-        threads=options.threads,
-        seed=options.seed,
-    )
+def _require_disk(file: GGUFFile, trainer: Trainer, saved: Path, options: TrainingOptions) -> None:
+    """The last checkpoint stays until the next one, or the output, is whole."""
+    state = sum(values.nbytes for values in trainer.state().values())
+    output = sum(path.stat().st_size for path in files_of(file)) if options.full else state // 3
+    checkpoint = state if options.save_seconds < math.inf else 0
+    make_room(saved, (0 if saved.exists() else checkpoint) + max(checkpoint, output))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ class Loop:
         for step in range(len(history.losses), schedule.steps):
             history.losses.append(self._finite(self.trainer.accumulate(weighted(schedule.batch(step)))))
             try:
-                self.trainer.step(schedule.rate(step), options.weight_decay, options.clip)
+                self.trainer.step(schedule.rate(step), weight_decay=options.weight_decay, clip=options.clip)
             except InputError as error:  # The options are checked, so the gradient is at fault.
                 raise self._diverged() from error
             done = step + 1
@@ -61,7 +61,7 @@ class Loop:
         self._loss(coming)
         state = self.trainer.state()
         self._finite(sum(float(array.sum(dtype=np.float64)) for array in state.values()))
-        write_checkpoint(self.path, replace(self.run, state=state))
+        write_checkpoint(self.path, self.run, state)
 
     def _loss(self, examples: list[Example]) -> float:
         return self._finite(self.trainer.loss(weighted(examples)))

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
@@ -15,6 +16,7 @@ from puna.formats.copying import stored_metadata
 from puna.formats.reader import GGUFFile
 from puna.formats.tensor import StoredTensor
 from puna.formats.writer import OutgoingTensor, write_gguf
+from puna.options.training import TrainerOptions
 
 Weights = Mapping[str, NDArray[Any]]
 
@@ -35,13 +37,23 @@ def claimed(output: Path) -> Iterator[None]:
             path.unlink()
 
 
-def write_trained_adapter(path: Path, base: GGUFFile, weights: Weights, alpha: float) -> None:
+def write_trained(path: Path, base: GGUFFile, state: Weights, options: TrainerOptions) -> None:
+    """Of a trainer's `state`, only the weights are written."""
+    if not all(np.isfinite(values).all() for values in state.values()):
+        raise InputError("the trained weights are not finite; try a lower learning rate")
+    if options.full:
+        _write_model(path, base, state)
+    else:
+        _write_adapter(path, base, state, options.adapter_alpha)
+
+
+def _write_adapter(path: Path, base: GGUFFile, weights: Weights, alpha: float) -> None:
     names = [name.removesuffix(".lora_a") for name in weights if name.endswith(".lora_a")]
     pairs = {name: (weights[f"{name}.lora_a"], weights[f"{name}.lora_b"]) for name in names}
     write_adapter(path, base.metadata.text("general.architecture"), alpha, pairs)
 
 
-def write_trained_model(path: Path, base: GGUFFile, weights: Weights) -> None:
+def _write_model(path: Path, base: GGUFFile, weights: Weights) -> None:
     """One file, with each tensor in the type that the base has for it."""
 
     def pieces(tensor: StoredTensor) -> Iterator[NDArray[Any]]:

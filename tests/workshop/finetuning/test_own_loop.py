@@ -1,0 +1,42 @@
+"""The public trainer."""
+
+import numpy as np
+import pytest
+
+import puna
+from puna.errors import InputError
+from puna.workshop import Trainer
+
+TEXT = "the thing is in the water"
+
+
+@pytest.fixture(scope="module")
+def example(model):
+    with puna.Model(model, vocab_only=True) as vocabulary:
+        tokens = vocabulary.tokenize(TEXT, add_bos=True)
+    return tokens, np.ones(len(tokens))
+
+
+@pytest.mark.parametrize("options", [{}, {"full": True, "targets": ["ffn_down"]}])
+def test_what_is_saved_has_the_loss_that_was_trained(model, example, tmp_path, options):
+    with Trainer(model, threads=1, **options) as trainer:
+        first = trainer.loss([example])
+        for _ in range(3):
+            trainer.accumulate([example])
+            trainer.step(2e-3)
+        last = trainer.loss([example])
+    trainer.save(output := tmp_path / "out.gguf")
+    with puna.Model(output, threads=1) if options else puna.Model(model, lora=[output], threads=1) as trained:
+        assert -trained.score(example[0]).total == pytest.approx(last, rel=1e-2)
+    assert last < 0.9 * first
+
+
+def test_saving_spares_the_model_and_refuses_ruined_weights(model, example, tmp_path):
+    with Trainer(model, threads=1) as trainer:
+        with pytest.raises(InputError, match="overwrite the input"):
+            trainer.save(model)
+        trainer.step(1e30, weight_decay=1e6)
+        trainer.step(1e30, weight_decay=1e6)
+        with pytest.raises(InputError, match="not finite"):
+            trainer.save(tmp_path / "out.gguf")
+    assert not [*tmp_path.iterdir()]
