@@ -1,7 +1,7 @@
 """LoRA training on SmolLM2-135M, beside PyTorch with PEFT: `python -m benchmarks.training`.
 
 Each engine has a process of its own, and they take turns at the same steps. Puna's base is Q8_0. PyTorch's is
-in floats, and it runs in three ways, from the largest batch to the least memory. Imports are local, so that
+in floats, and it runs in four ways, from the largest batch to the least memory. Imports are local, so that
 no process pays for the other engine's libraries.
 """
 
@@ -19,6 +19,7 @@ import numpy as np
 
 MODEL, REPOSITORY = ("SmolLM2-135M", "Q8_0"), "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK, ALPHA, RATE, DECAY, CLIP = 16, 32.0, 1e-4, 0.01, 1.0
+LONG_TURN = 30  # Seconds. An engine that takes more has two turns, as bfloat16 does where the CPU lacks it.
 
 
 def puna_stepper(arguments):
@@ -37,14 +38,14 @@ def puna_stepper(arguments):
     return step
 
 
-def torch_stepper(arguments, singly=False, checkpoints=False):
+def torch_stepper(arguments, singly=False, checkpoints=False, dtype=None):
     import peft
     import torch
     import transformers
 
     torch.set_num_threads(arguments.threads)
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=arguments.dtype)
+    model = transformers.AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=dtype or arguments.dtype)
     if checkpoints:
         model.activation_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear")
@@ -71,6 +72,10 @@ ENGINES = {
     "PyTorch, whole batch": (torch_stepper, {}),
     "PyTorch, singly": (torch_stepper, {"singly": True}),
     "PyTorch, singly with checkpointing": (torch_stepper, {"singly": True, "checkpoints": True}),
+    "PyTorch, the same in bfloat16": (
+        torch_stepper,
+        {"singly": True, "checkpoints": True, "dtype": "bfloat16"},
+    ),
 }
 _step = None
 
@@ -99,7 +104,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="after one that warms up")
     parser.add_argument("--examples", type=int, default=2, help="in a step")
     parser.add_argument("--length", type=int, default=256, help="of an example, all of which has a loss")
-    parser.add_argument("--dtype", default="float32", help="PyTorch's; try bfloat16 where the CPU has it")
+    parser.add_argument("--dtype", default="float32", help="of PyTorch's first three; try bfloat16")
     arguments = parser.parse_args()
     subprocess.run([sys.executable, "-m", "benchmarks.files", *MODEL], check=True)
     shape = (1 + arguments.rounds, arguments.examples, arguments.length)
@@ -111,7 +116,8 @@ def main():
             loading.result()
         for batch in np.random.default_rng(0).integers(100, 20000, shape):
             for name, process in processes.items():
-                turns[name].append(process.submit(_turn, batch).result())
+                if len(turns[name]) < 2 or batch.size / turns[name][-1][0] < LONG_TURN:
+                    turns[name].append(process.submit(_turn, batch).result())
 
     print(f"Rank {RANK}, steps of {shape[1]} x {shape[2]} tokens, {arguments.threads} threads\n")
     print("| Engine | Tokens/s | Peak MB | First loss | Puna's speed | Puna's memory |")

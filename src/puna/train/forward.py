@@ -24,18 +24,19 @@ class Forward(Recording):
         self._turns: dict[tuple[ops.Rope, int], Buffer] = {}
         self._again: dict[Tensor, Buffer] = {}
         self._uses = Counter(each for tensor in tensors for each in tensor.inputs)
+        self._gates = {tensor.inputs[0] for tensor in tensors if isinstance(tensor.op, ops.Silu | ops.Gelu)}
         addends = {tensor.inputs[1] for tensor in tensors if self._is_sum_of_products(tensor)}
         for tensor in tensors:
             if tensor not in addends:
                 self.values[tensor] = self._compute(tensor)
 
     def recall(self, tensor: Tensor) -> Buffer:
-        """A value for the backward pass. One that is cheap is computed again, so that it need not be kept."""
-        op = tensor.op
-        if not isinstance(op, ops.Elementwise | ops.RowWise) or isinstance(op, ops.Add):
-            return self.values[tensor]
+        """A value for the backward pass. One that is cheap is computed again, so that it need not be kept.
+
+        So is the product before an activation, which would be a quarter of all that is kept.
+        """
         if tensor not in self._again:
-            self._again[tensor] = self.apply(op, *map(self.recall, tensor.inputs))
+            self._again[tensor] = self._compute_again(tensor)
         return self._again[tensor]
 
     def apply(self, op: ops.Elementwise | ops.RowWise, x: Buffer, *others: Buffer) -> Buffer:
@@ -62,14 +63,26 @@ class Forward(Recording):
             isinstance(each.op, ops.MatMul) and self._uses[each] == 1 for each in tensor.inputs
         )
 
-    def _multiply(self, tensor: Tensor, out: Buffer, *, adds: bool) -> Buffer:
+    def _multiply(self, tensor: Tensor, x: Buffer, out: Buffer, *, adds: bool) -> Buffer:
         assert isinstance(tensor.op, ops.MatMul)
-        apply_weight(self, out, self.values[tensor.inputs[0]], tensor.op.weight, backward=False, adds=adds)
+        apply_weight(self, out, x, tensor.op.weight, backward=False, adds=adds)
         return out
+
+    def _compute_again(self, tensor: Tensor) -> Buffer:
+        op, terms = tensor.op, tensor.inputs if self._is_sum_of_products(tensor) else [tensor]
+        if tensor in self._gates and isinstance(terms[0].op, ops.MatMul):
+            out = Buffer(self.values[tensor].rows, tensor.width)
+            for term in terms:
+                self._multiply(term, self.recall(term.inputs[0]), out, adds=term is not terms[0])
+            return out
+        if isinstance(op, ops.Elementwise | ops.RowWise) and not isinstance(op, ops.Add):
+            return self.apply(op, *map(self.recall, tensor.inputs))
+        return self.values[tensor]
 
     def _compute(self, tensor: Tensor) -> Buffer:
         if self._is_sum_of_products(tensor):
-            return self._multiply(tensor.inputs[1], self.values[tensor.inputs[0]], adds=True)
+            first, second = tensor.inputs
+            return self._multiply(second, self.values[second.inputs[0]], self.values[first], adds=True)
         inputs, width = self.inputs, tensor.width
         rows, values = inputs.rows[tensor.rows.kind], [self.values[each] for each in tensor.inputs]
         match tensor.op:
@@ -85,7 +98,7 @@ class Forward(Recording):
                 kernel = compute_rows(Apply(op, (Operand("tensor", 0), Operand("tensor", 1))), width, None)
                 return self.by_rows(kernel, rows, width, *values, inputs.selected)
             case ops.MatMul():
-                return self._multiply(tensor, Buffer(rows, width), adds=False)
+                return self._multiply(tensor, values[0], Buffer(rows, width), adds=False)
             case ops.Rope() as op:
                 return self.turn(op, values[0], 1)
             case ops.Attention() as op:

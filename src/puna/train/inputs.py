@@ -16,7 +16,7 @@ from puna.train.recording import ONE_ROW, RowCount, count_of
 Example: TypeAlias = tuple[Sequence[int] | NDArray[Any], Sequence[float] | NDArray[Any]]
 
 PASS_TOKENS = 256  # Short examples share a pass, which spreads the cost of unpacking the weights.
-OUTPUT_ROWS = 128  # A row of logits is large, so only these many exist at a time.
+OUTPUT_ROWS = 64  # A row of logits is large, so only these many exist at a time.
 
 
 class Text(NamedTuple):

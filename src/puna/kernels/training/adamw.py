@@ -9,7 +9,7 @@ from puna.jit.types import LANES, f64
 from puna.jit.values import Variable, where, zeros
 from puna.kernels.tasks import Task, task_kernel
 
-SHARE = 4096
+SHARE = 1024
 MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from puna.convert.encoding import encode
 from puna.errors import InputError
 from puna.formats.adapters import write_adapter
 from puna.formats.copying import stored_metadata
@@ -55,6 +54,7 @@ def _write_adapter(path: Path, base: GGUFFile, weights: Weights, alpha: float) -
 
 def _write_model(path: Path, base: GGUFFile, weights: Weights) -> None:
     """One file, with each tensor in the type that the base has for it."""
+    from puna.convert.encoding import encode  # The converter's libraries would weigh on an adapter's run.
 
     def pieces(tensor: StoredTensor) -> Iterator[NDArray[Any]]:
         trained = weights.get(tensor.name)
