@@ -1,6 +1,5 @@
 """Options that hold a reply to a grammar, a schema, a pattern or a list."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 
 from puna.errors import InputError
 from puna.options.base import Options, option
+from puna.options.json_text import parse_json
 
 # A word, a pattern or a token id.
 Trigger = str | re.Pattern[str] | int
@@ -78,13 +78,7 @@ def _text(name: str, text: Any) -> str:
 
 def _schema(name: str, schema: Any) -> Any:
     if isinstance(schema, str):
-        text = _text(name, schema).removeprefix("\ufeff")
-        try:
-            schema = json.loads(text)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{name}, line {error.lineno}, column {error.colno}: {error.msg}") from None
-        except (RecursionError, ValueError) as error:
-            raise InputError(f"{name} cannot be read: {error}") from None
+        schema = parse_json(_text(name, schema).removeprefix("\ufeff"), name)
     if not isinstance(schema, Mapping) and not hasattr(schema, "model_json_schema"):
         raise InputError(f"{name} must be a JSON object or a Pydantic class, not {type(schema).__name__}")
     return schema

@@ -1,6 +1,5 @@
 """The data file: JSON lines of conversations and texts, or one plain text."""
 
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from puna.api.prompts import Prompts
 from puna.errors import InputError, TemplateError
+from puna.options.json_text import parse_json
 from puna.options.training import TrainingOptions
 from puna.workshop.finetuning.conversations import conversation_examples
 from puna.workshop.finetuning.examples import Dataset, Example, windows
@@ -55,12 +55,7 @@ def _groups_of_lines(path: Path, text: str, prompts: Prompts, context: int) -> I
 
 
 def _groups_of_line(line: str, prompts: Prompts, context: int) -> list[list[Example]]:
-    try:
-        fields = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"each line must be one JSON object: {error.msg}, column {error.colno}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the JSON cannot be read: {error}") from None
+    fields = parse_json(line, "each line must be one JSON object, but this one")
     if isinstance(fields, dict) and "messages" in fields:
         examples = list(conversation_examples(fields, prompts.chat))
         if (longest := max(len(each.tokens) for each in examples)) > context:
