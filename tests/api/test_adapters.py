@@ -1,16 +1,23 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 import puna
-from puna.errors import InputError, ModelFileError, StateError, UnsupportedError
-from puna.formats.adapters import write_adapter
+from puna.backends.cpu.plan import Plan
+from puna.backends.cpu.settings import Settings
+from puna.errors import InputError, ModelFileError, StateError
+from puna.formats.adapters import EMBEDDING, read_adapter, write_adapter
 from puna.formats.control_vectors import write_control_vector
 from puna.formats.reader import read_gguf
 from puna.graph.batch import Chunk
 from puna.graph.interpreter import Interpreter
+from puna.graph.ops import AdapterScale
+from puna.jit import host
 from puna.models import build_network
+from puna.models.adapting import with_adapter
 from tests.tensors import stored
-from tests.tiny_adapters import random_factors, write_random_adapter
+from tests.tiny_adapters import product, random_factors, write_random_adapter
 from tests.tiny_models import tiny_model, write_gguf, write_tiny_model
 
 PROMPT = list(range(5, 80))
@@ -58,6 +65,50 @@ def test_a_fused_matrix_is_adapted_part_by_part(tmp_path):
         np.testing.assert_allclose(model.logits(PROMPT), expected, atol=0.02)
 
 
+def test_experts_and_the_embedding_are_adapted_with_the_same_bits_in_any_batch(tmp_path):
+    metadata, tensors = tiny_model(experts=4)
+    base = write_gguf(tmp_path / "base.gguf", metadata, tensors)
+    adapter = write_random_adapter(tmp_path / "lora.gguf", base, alpha=2, embedding=True)
+    for name, (a, b) in random_factors(base, embedding=True).items():
+        tensors[name] = stored(tensors[name].to_floats() + product(name, a, b) / 2)
+    expected, choices = (
+        defined_logits(write_gguf(tmp_path / "changed.gguf", metadata, tensors)),
+        [[], [1], [-2]],
+    )
+    with puna.Model(base, lora=adapter, threads=1) as model:
+        # Rounding the cache may tip a near tie between two experts.
+        assert np.quantile(np.abs(model.logits(PROMPT) - expected).max(axis=1), 0.9) < 0.02
+        streams = [model.stream(PROMPT[:30], lora_scales=each, **GREEDY) for each in choices]
+        together = [each.result().logprobs for each in streams]
+        assert together == [
+            model.generate(PROMPT[:30], lora_scales=each, **GREEDY).logprobs for each in choices
+        ]
+    with puna.Model(base, threads=1) as plain:
+        assert plain.generate(PROMPT[:30], **GREEDY).logprobs == together[0] != together[1]
+
+
+def test_the_plan_follows_the_definition_and_leaves_input_vectors_alone(files, tmp_path):
+    file, rng = read_gguf(files[0]), np.random.default_rng(0)
+    factors = {EMBEDDING: random_factors(files[0], embedding=True)[EMBEDDING]}
+    write_adapter(tmp_path / "lora.gguf", "llama", 0, factors)
+    bare = build_network(file).results
+    results = with_adapter(bare, file, read_adapter(tmp_path / "lora.gguf"), AdapterScale(0, 1))
+    vectors = rng.normal(size=(3, 64)).astype(np.float32)
+    batch = [Chunk([7] * 3, range(3), 0, [0], 3, vectors=vectors), Chunk([7] * 3, range(3), 0, [1], 3)]
+    wanted, without = (Interpreter(each["logits"]).run(batch) for each in (results, bare))
+    assert (wanted[:3] == without[:3]).all() and np.abs(wanted - without).max() > 0.1
+    with closing(Plan(results, Settings(isa=host.selected(), threads=1, max_tokens=8, page_count=2))) as plan:
+        np.testing.assert_allclose(plan.run(batch), wanted, atol=0.02)
+
+
+def test_an_adapter_that_no_request_uses_is_not_computed(files, tmp_path):
+    """Its products would overflow, and nothing times infinity is NaN."""
+    huge = {"blk.0.attn_q.weight": (np.full((2, 64), 3e38), np.ones((64, 2)))}
+    write_adapter(tmp_path / "huge.gguf", "llama", 0, huge)
+    with puna.Model(files[0], lora={tmp_path / "huge.gguf": 0}) as idle, puna.Model(files[0]) as plain:
+        assert (idle.logits(PROMPT) == plain.logits(PROMPT)).all()
+
+
 def test_requests_share_steps_but_not_prefixes(files, adapted):
     choices = [[], {1: 2.0}, [0.5]]
     streams = [adapted.stream(PROMPT, lora_scales=each, **GREEDY) for each in choices]
@@ -100,8 +151,9 @@ def test_bad_scales_are_refused(adapted, scales):
         ("llama", "blk.0.attn_q", np.ones((2, 32)), InputError, r"another model.*\(64, 32\)"),
         ("llama", "blk.0.attn_q", np.ones((3, 64)), ModelFileError, "factors"),
         ("llama", "blk.0.attn_q", np.full((2, 64), np.nan), ModelFileError, "NaN"),
-        ("llama", "token_embd", np.ones((2, 64)), UnsupportedError, "token_embd"),
-        ("llama", "blk.0.ffn_up_exps", np.ones((4, 2, 64)), UnsupportedError, "ffn_up_exps"),
+        ("llama", "token_embd", np.ones((2, 64)), ModelFileError, "factors"),
+        ("llama", "token_embd", np.ones((9, 2)), InputError, r"another model.*\(9, 64\)"),
+        ("llama", "blk.0.ffn_up_exps", np.ones((4, 2, 64)), ModelFileError, "factors"),
     ],
 )
 def test_bad_adapters_are_refused(files, tmp_path, architecture, name, a, error, message):
@@ -134,3 +186,6 @@ def test_a_file_of_another_kind_or_width_is_refused(files, tmp_path):
         puna.Model(files[0], control_vectors=files[1])
     with pytest.raises(ModelFileError, match="not a LoRA adapter"):
         puna.Model(files[0], lora=vector)
+    for path in (vector, files[1]):
+        with pytest.raises(ModelFileError, match="is no model"):
+            puna.Model(path)

@@ -1,4 +1,6 @@
+import hashlib
 import json
+import struct
 import subprocess
 import sys
 
@@ -9,15 +11,17 @@ from safetensors.numpy import save_file
 import puna
 from puna import workshop
 from puna.errors import CancelledError, InputError, ModelFileError, UnsupportedError
-from puna.formats.adapters import read_adapter
+from puna.formats.adapters import EMBEDDING, OUTPUT, read_adapter, write_adapter
 from puna.formats.control_vectors import read_control_vector
+from puna.formats.lineage import marks_of
 from puna.formats.reader import read_gguf
 from puna.graph.batch import Chunk
 from puna.graph.interpreter import Interpreter
 from puna.models import build_network
 from puna.models.steering import layer_outputs
-from tests.tiny_adapters import random_factors, write_random_adapter
-from tests.tiny_models import write_tiny_model
+from tests.tensors import stored
+from tests.tiny_adapters import product, random_factors, write_random_adapter
+from tests.tiny_models import tiny_model, write_gguf, write_tiny_model
 
 POSITIVE, NEGATIVE = ["the good\none", "a fine thing", "yes"], ["the bad\none", "a poor thing", "no"]
 
@@ -31,11 +35,11 @@ def command(*arguments):
     subprocess.run([sys.executable, "-m", "puna", *map(str, arguments)], check=True)
 
 
-def peft_folder(folder, module="self_attn.v_proj", a=1.0, rows=32, **config):
+def peft_folder(folder, module="self_attn.v_proj", a=1.0, rows=32, others=(), **config):
     (folder / "adapter_config.json").write_text(json.dumps({"lora_alpha": 8, **config}), "utf-8-sig")
     name = f"base_model.model.model.layers.1.{module}"
     factors = {f"{name}.lora_A.weight": np.full((4, 64), a), f"{name}.lora_B.weight": np.ones((rows, 4))}
-    save_file(factors, folder / "adapter_model.safetensors")
+    save_file(factors | dict(others), folder / "adapter_model.safetensors")
     return folder
 
 
@@ -51,6 +55,82 @@ def test_merging_adds_each_scaled_change(base, tmp_path):
             np.testing.assert_allclose(merged.tensors[name].to_floats(), expected, rtol=1e-3, atol=1e-6)
         else:
             assert bytes(merged.tensors[name].data) == bytes(tensor.data)
+
+
+def test_merging_parts_a_tied_embedding_and_changes_each_expert(tmp_path):
+    metadata, tensors = tiny_model(experts=3, layers=1)
+    untied = write_gguf(tmp_path / "untied.gguf", metadata, tensors | {OUTPUT: tensors[EMBEDDING]})
+    tensors.pop(OUTPUT, None)
+    tied, factors = (
+        write_gguf(tmp_path / "tied.gguf", metadata, tensors),
+        random_factors(untied, embedding=True),
+    )
+    write_adapter(adapter := tmp_path / "lora.gguf", "llama", 0, factors)
+    workshop.merge_adapters(tied, adapter, tmp_path / "out.gguf", threads=1)
+    merged = read_gguf(tmp_path / "out.gguf").tensors
+    for name, (a, b) in factors.items():
+        expected = read_gguf(untied).tensors[name].to_floats() + product(name, a, b)
+        np.testing.assert_allclose(merged[name].to_floats(), expected, atol=1e-5)
+    with puna.Model(tied, lora=adapter) as one, puna.Model(untied, lora=adapter) as other:
+        assert (one.logits([5, 6]) == other.logits([5, 6])).all()
+
+
+def test_nan_weights_are_found_before_the_work(base, tmp_path):
+    metadata, tensors = tiny_model(layers=3)
+    tensors["output_norm.weight"] = stored(np.full(64, np.nan))
+    broken, adapter = write_gguf(tmp_path / "nan.gguf", metadata, tensors), tmp_path / "lora.gguf"
+    with pytest.raises(ModelFileError, match=r"output_norm.*NaN"):
+        workshop.merge_adapters(broken, write_random_adapter(adapter, base), tmp_path / "out.gguf")
+    with pytest.raises(ModelFileError, match=r"output_norm.*NaN"):
+        workshop.control_vector(broken, POSITIVE, NEGATIVE, tmp_path / "out.gguf")
+
+
+def test_a_file_made_for_another_model_of_the_same_shapes_gets_a_warning(base, tmp_path, caplog):
+    workshop.convert_adapter(peft_folder(tmp_path), adapter := tmp_path / "lora.gguf", base=base)
+    workshop.control_vector(base, POSITIVE, NEGATIVE, vector := tmp_path / "vector.gguf")
+    workshop.quantize(base, small := tmp_path / "small.gguf", "Q4_0", allow_requantize=True)
+    other = write_tiny_model(tmp_path / "other.gguf", layers=3, format="Q8_0", seed=1)
+    for model, count in [(small, 0), (other, 3)]:
+        puna.Model(model, lora=adapter, control_vectors=vector).close()
+        workshop.merge_adapters(model, adapter, tmp_path / "out.gguf")
+        assert caplog.text.count("was made for") == count
+
+
+def test_the_mark_of_a_base_never_changes(tmp_path):
+    tensors = {"output_norm.weight": stored([3, 4]), "blk.0.attn_norm.weight": stored([1, 2])}
+    model = read_gguf(write_gguf(tmp_path / "base.gguf", tiny_model()[0], tensors))
+    digest = hashlib.sha256(struct.pack("<4f", 1, 2, 3, 4)).hexdigest()
+    assert marks_of(model)["puna.base_model.norms_sha256"] == digest
+
+
+@pytest.mark.parametrize("layout", ["apart", "0.18.1", "0.19.1"])
+def test_experts_are_converted_from_each_layout(tmp_path, layout):
+    """At this width, the fused gate and up matrices are square, so shapes cannot tell a transpose."""
+    base, rng = write_tiny_model(tmp_path / "base.gguf", experts=3, hidden=32), np.random.default_rng(0)
+    a, b, module = rng.normal(size=(3, 2, 64)), rng.normal(size=(3, 64, 2)), "model.layers.0.mlp.experts"
+    if layout == "apart":
+        a[1] = 0  # The adapter leaves this expert out.
+        saved = {
+            f"{module}.{expert}.{name}": (a[expert], half)
+            for expert in (0, 2)
+            for name, half in zip(["gate_proj", "up_proj"], np.split(b[expert], 2), strict=True)
+        }
+    else:
+        first, second = (a, b) if layout == "0.19.1" else (b.swapaxes(1, 2), a.swapaxes(1, 2))
+        saved = {f"{module}.base_layer": (first.reshape(6, 64), second.transpose(1, 2, 0).reshape(64, 6))}
+    others = {
+        f"{name}.lora_{letter}.weight": np.ascontiguousarray(values)
+        for name, pair in saved.items()
+        for letter, values in zip("AB", pair, strict=True)
+    }
+    peft_folder(tmp_path, others=others, peft_version=layout, alpha_pattern={r"experts\..*_proj": 4})
+    workshop.convert_adapter(tmp_path, tmp_path / "out.gguf", base=base)
+    adapter = read_adapter(tmp_path / "out.gguf")
+    for part, expected in zip(["gate", "up"], np.split(4 / 2 * b @ a, 2, axis=1), strict=True):
+        found = adapter.factors[name := f"blk.0.ffn_{part}_exps.weight"]
+        np.testing.assert_allclose(
+            adapter.gain(name) * found.b.to_floats() @ found.a.to_floats(), expected, atol=1e-5
+        )
 
 
 def test_no_input_is_overwritten_and_nothing_is_left_half_made(base, tmp_path):
@@ -86,7 +166,17 @@ def test_rslora_is_folded_into_the_factors_and_a_conversion_can_be_repeated(base
         ({"use_dora": True}, UnsupportedError, "DoRA"),
         ({"peft_type": "IA3"}, UnsupportedError, "IA3"),
         ({"init_lora_weights": "pissa_niter_4"}, UnsupportedError, "pissa"),
-        ({"module": "mlp.experts.0.up_proj"}, UnsupportedError, "experts"),
+        ({"init_lora_weights": "astra"}, UnsupportedError, "astra"),
+        ({"kasa_config": {"beta": 1}}, UnsupportedError, "KaSA"),
+        (
+            {"others": {"model.layers.1.self_attn.v_proj.base_layer.bias": np.ones(32)}},
+            UnsupportedError,
+            "bias",
+        ),
+        ({"alpha_pattern": {"(": 2}}, ModelFileError, "pattern"),
+        ({"module": "mlp.fc1"}, UnsupportedError, "fc1"),
+        ({"module": "mlp.experts.0.up_proj"}, InputError, "another model"),
+        ({"module": "mlp.experts"}, InputError, "another model"),
         ({"a": np.nan}, ModelFileError, "NaN"),
         ({"rows": 48}, InputError, "another model"),
     ],

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from puna.errors import InputError
 from puna.formats.adapters import read_adapter
 from puna.formats.control_vectors import Directions, read_control_vector
+from puna.formats.lineage import warn_if_made_for_another
 from puna.formats.reader import GGUFFile
 from puna.graph import ops
 from puna.models.adapting import with_adapter
@@ -59,6 +60,7 @@ def adapted(network: Network, file: GGUFFile, options: AdapterOptions) -> tuple[
     for path, scale in scaled_files("lora", options.lora):
         adapter = read_adapter(Path(path))
         network.results = with_adapter(network.results, file, adapter, ops.AdapterScale(len(adapters), scale))
+        warn_if_made_for_another(adapter.file, file)
         adapters.append(LoadedAdapter(path, scale, adapter.digest()))
     if directions := _directions(file, options):
         network.results = steered(network.results, directions)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,15 +11,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.formats.lineage import marks_of
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.formats.tensor import StoredTensor
 from puna.formats.writer import OutgoingTensor, write_gguf
 
+EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 _ALPHA = "adapter.lora.alpha"
 
 
+def is_embedding(name: str) -> bool:
+    return name.endswith(EMBEDDING)
+
+
+def adapted_tensor(model: GGUFFile, name: str) -> StoredTensor | None:
+    """The matrix, or stack of them, that factors of this name change."""
+    tensor = model.tensors.get(EMBEDDING if name == OUTPUT and OUTPUT not in model.tensors else name)
+    # llama.cpp's quantizer drops the axis of a matrix's one row.
+    return replace(tensor, shape=(1, *tensor.shape)) if tensor and len(tensor.shape) == 1 else tensor
+
+
+def changed_shape(name: str, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] | None:
+    """From the shapes of two factors, if they fit each other."""
+    if is_embedding(name):
+        return (a[0], b[0]) if len(a) == len(b) == 2 and a[1] == b[1] else None
+    return (*b[:-1], a[-1]) if len(b) in (2, 3) and a[:-1] == (*b[:-2], b[-1]) else None
+
+
 class Factors(NamedTuple):
-    """Their product `b @ a` is a change to one matrix."""
+    """`b @ a` is a change to a matrix, or to each of a stack of experts. An embedding's is `a @ b.T`."""
 
     a: StoredTensor  # (rank, columns)
     b: StoredTensor  # (rows, rank)
@@ -34,7 +54,7 @@ class Adapter:
 
     def gain(self, name: str) -> float:
         """What multiplies this tensor's change at a scale of 1. An alpha of 0 means that none was set."""
-        return self.alpha / self.factors[name].a.shape[0] if self.alpha else 1.0
+        return self.alpha / self.factors[name].b.shape[-1] if self.alpha else 1.0
 
     def digest(self) -> bytes:
         """Saved states hold it, so it must never change."""
@@ -49,10 +69,10 @@ class Adapter:
         if self.architecture != (architecture := model.metadata.text("general.architecture")):
             raise InputError(f"{misfit}: its architecture is {self.architecture!r:.80}, not {architecture!r}")
         for name, (a, b) in self.factors.items():
-            if name not in model.tensors:
+            if (tensor := adapted_tensor(model, name)) is None:
                 raise InputError(f"{misfit}: this one has no tensor {name!r:.100}")
-            if (shape := (b.shape[0], a.shape[1])) != model.tensors[name].shape:
-                raise InputError(f"{misfit}: it takes {name} to be {shape}, not {model.tensors[name].shape}")
+            if (shape := changed_shape(name, a.shape, b.shape)) != tensor.shape:
+                raise InputError(f"{misfit}: it takes {name} to be {shape}, not {tensor.shape}")
 
 
 def read_adapter(path: Path) -> Adapter:
@@ -80,22 +100,25 @@ def _factors(file: GGUFFile, name: str) -> Factors:
     a, b = (file.tensors.get(f"{name}.lora_{letter}") for letter in "ab")
     if a is None or b is None:
         raise ModelFileError(f"{file.path}: {name!r:.100} has only one of its two factors")
-    if name.endswith("token_embd.weight") or len(a.shape) > 2:
-        raise UnsupportedError(f"{file.path}: it adapts {name!r:.100}, but embeddings and experts cannot be")
-    if not (len(a.shape) == len(b.shape) == 2 and a.shape[0] == b.shape[1]):
+    if changed_shape(name, a.shape, b.shape) is None:
         raise ModelFileError(f"{file.path}: the factors of {name!r:.100} are {a.shape} and {b.shape}")
     return Factors(a, b)
 
 
 def write_adapter(
-    path: Path, architecture: str, alpha: float, factors: Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
+    path: Path,
+    architecture: str,
+    alpha: float,
+    factors: Mapping[str, tuple[NDArray[Any], NDArray[Any]]],
+    made_for: GGUFFile | None = None,
 ) -> None:
-    """For each tensor's name, `a` is (rank, columns) and `b` is (rows, rank). Both are stored as F32."""
+    """`factors` are shaped as in `Factors`, and are stored as F32."""
     metadata = {
         "general.architecture": architecture,
         "general.type": "adapter",
         "adapter.type": "lora",
         _ALPHA: float(alpha),
+        **(marks_of(made_for) if made_for else {}),
     }
     tensors = [
         StoredTensor.of(f"{name}.lora_{letter}", values)

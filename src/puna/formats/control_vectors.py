@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.errors import InputError, ModelFileError
+from puna.formats.lineage import marks_of, warn_if_made_for_another
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.formats.tensor import StoredTensor
 from puna.formats.writer import OutgoingTensor, write_gguf
@@ -36,14 +37,18 @@ def read_control_vector(path: Path, model: GGUFFile) -> Directions:
         directions[layer] = tensor.to_floats().copy()
         if not np.isfinite(directions[layer]).all():
             raise ModelFileError(f"{path}: tensor {name} holds NaN or infinity")
+    warn_if_made_for_another(file, model)
     return directions
 
 
-def write_control_vector(path: Path, architecture: str, directions: Directions) -> None:
+def write_control_vector(
+    path: Path, architecture: str, directions: Directions, made_for: GGUFFile | None = None
+) -> None:
     metadata = {
         "general.architecture": "controlvector",
         "controlvector.model_hint": architecture,
         "controlvector.layer_count": np.int32(len(directions)),
+        **(marks_of(made_for) if made_for else {}),
     }
     tensors = [StoredTensor.of(f"direction.{layer}", values) for layer, values in directions.items()]
     write_gguf(path, metadata, [OutgoingTensor(t.name, t.format, t.shape, [t.data]) for t in tensors])

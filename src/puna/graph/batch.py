@@ -43,8 +43,11 @@ class Chunk(NamedTuple):
         """The tokens that have to pass the last layer."""
         return self.picked or self.states or range(len(self.tokens) - self.outputs, len(self.tokens))
 
-    def scale(self, op: AdapterScale) -> float:
-        return self.scales[op.adapter] if self.scales else op.usual
+    def row_scales(self, op: AdapterScale, kind: str) -> list[float]:
+        """One for each of its rows of this kind."""
+        count = self.outputs if kind == "outputs" else len(self.among(kind))
+        given = len(self.vectors) if op.ids_only and self.vectors is not None else 0
+        return [self.scales[op.adapter] if self.scales else op.usual] * (count - given) + [0.0] * given
 
     def among(self, kind: str) -> Sequence[int]:
         """The tokens that a tensor with this kind of rows has a row for."""

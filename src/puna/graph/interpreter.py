@@ -31,7 +31,8 @@ class Interpreter:
             case ops.Parameter(vector, repeat):
                 return np.tile(vector.to_floats(), repeat)[None].astype(float)
             case ops.AdapterScale() as op:
-                return np.array([[chunk.scale(op)] for chunk in batch for _ in chunk.tokens], float)
+                scales = [scale for chunk in batch for scale in chunk.row_scales(op, tensor.rows.kind)]
+                return np.asarray(inputs[0] * np.repeat(scales, tensor.rows.repeat)[:, None])
             case ops.ByExpert(table):
                 rows = table.to_floats().reshape(table.shape[0], -1)[_experts(inputs[0])]
                 return np.broadcast_to(rows, (len(rows), tensor.width)).astype(float)

@@ -31,10 +31,11 @@ class ByExpert:
 
 @dataclass(frozen=True)
 class AdapterScale:
-    """For each token, one number: its chunk's scale for this adapter, or `usual` if the chunk has none."""
+    """Each row times its chunk's scale for this adapter, or times `usual` if the chunk has none."""
 
     adapter: int
     usual: float
+    ids_only: bool = False  # A token that is given as a vector gets 0.
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,8 @@ class MatMul:
 
     weight: StoredTensor
     heads: int = 1  # Each head of a row meets only its own share of the weight's rows.
+    # A promise that rows where this scale is 0 are 0 or get multiplied by it, so a back end may give zeros.
+    scaled_by: AdapterScale | None = None
 
 
 @dataclass(frozen=True)
@@ -233,9 +236,10 @@ Elementwise: TypeAlias = (
     Add | Multiply | Scale | Silu | Gelu | Tanh | Sigmoid | Exp | Softplus | Clamp | Square
 )
 RowWise: TypeAlias = Center | RmsNorm
-Lookup: TypeAlias = Embed | Parameter | ByExpert | AdapterScale
+Lookup: TypeAlias = Embed | Parameter | ByExpert
 Rearranging: TypeAlias = Arrange | Spread | Select
 Recurrent: TypeAlias = Convolve | Recur
 Op: TypeAlias = (
-    Elementwise | RowWise | Lookup | Rearranging | Recurrent | MatMul | Rope | Attention | Route | Mix
-)
+    Elementwise | RowWise | Lookup | Rearranging | Recurrent | AdapterScale
+    | MatMul | Rope | Attention | Route | Mix
+)  # fmt: skip

@@ -45,6 +45,10 @@ class Tensor:
             return self._with(ops.Multiply(), other)
         return self if other == 1 else self._with(ops.Scale(other))
 
+    def scaled_by(self, op: ops.AdapterScale) -> "Tensor":
+        require(not op.ids_only or self.rows == Rows("tokens"), "a row for each token")
+        return self._with(op)
+
     def silu(self) -> "Tensor":
         return self._with(ops.Silu())
 

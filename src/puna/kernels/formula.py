@@ -34,10 +34,17 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Apply:
-    """The arguments of `Mix`, `Select` and `Pick` are operands, since they read other rows than their own."""
+class PerToken:
+    """A token's number fills its rows, of which it has `repeat`. It takes the list of those numbers."""
 
-    op: ops.Elementwise | ops.RowWise | ops.Mix | ops.Select | Pick
+    repeat: int
+
+
+@dataclass(frozen=True)
+class Apply:
+    """Those that read other rows than their own, from `Mix` on, take only operands as arguments."""
+
+    op: ops.Elementwise | ops.RowWise | ops.Mix | ops.Select | Pick | PerToken
     arguments: tuple["Formula", ...]
 
 
@@ -81,6 +88,9 @@ class RowScope:
                 return (
                     (lambda _: table[expert].splat()) if is_scalar else (table + expert * self.width).vector
                 )
+            case PerToken(repeat):
+                number = self._memory(formula.arguments[0])[self.row // repeat].splat()
+                return lambda _: number
             case ops.Center() | ops.RmsNorm() as norm:
                 row = self.evaluate(formula.arguments[0])
                 return self._by_heads(norm, row, norm.size) if norm.size else _normed(norm, row, self.width)

@@ -6,6 +6,7 @@ gate and up, can feed one formula.
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 
 from puna.formats.blocks import BlockFormat
 from puna.jit.arithmetic import minimum
@@ -24,7 +25,7 @@ RESULT_BYTES = 4 * RUN_ROWS * PANEL_ROWS
 
 @dataclass(frozen=True)
 class Product:
-    """Its three operands are the address of the code for one panel, the weights, and the input rows."""
+    """Its operands are the address of the code for one panel, the weights, and the input rows."""
 
     format: BlockFormat
     columns: int
@@ -33,6 +34,7 @@ class Product:
     packed: bool = True  # Otherwise the weights are the file's own, and each panel is packed for its use.
     heads: int = 1
     head_bytes: int = 0  # Of an input row.
+    has_switch: bool = False  # A fourth operand points to a word. If that is 0 and not 1, so is the product.
 
     @property
     def blocks(self) -> int:
@@ -56,6 +58,7 @@ def matmul(
 ) -> TaskKernel:
     """`rows` is the count of rows, or for experts what `group_by_expert` wrote."""
     name = " and ".join(f"{each.format.name} {width}x{each.columns}" for each in products)
+    starts = list(accumulate((3 + each.has_switch for each in products), initial=0))  # Among the operands.
     addresses_at = SCRATCH_BYTES + len(products) * RESULT_BYTES
     spare_at = addresses_at + rounded_up(8 * RUN_ROWS, LINE_BYTES)
 
@@ -75,19 +78,20 @@ def matmul(
         ]
         addresses = (task.scratch + addresses_at).view(i64)
         for n, product in enumerate(products):
-            multiply, weights, inputs = (Pointer.at(task.operands[3 * n + field]) for field in range(3))
+            multiply, weights, inputs = (Pointer.at(task.operands[starts[n] + k]) for k in range(3))
+            switch = Pointer.at(task.operands[starts[n] + 3], i64)[0] if product.has_switch else 1
             if product.heads > 1:
                 inputs += panel // (panel_count(width) // product.heads) * product.head_bytes
             for place in loop(count):
                 addresses[place] = inputs.address + row_number(place) // product.shared_by * product.row_bytes
             packed = product.panel(weights, width, expert, panel, task.scratch + spare_at)
-            multiply.call(packed, product.blocks, addresses, count, results[n], task.scratch)
+            multiply.call(packed, switch * product.blocks, addresses, count, results[n], task.scratch)
 
         start = panel * PANEL_ROWS
         for place in loop(count):
             row = row_number(place)
             computed = [_from_column(start, result + place * PANEL_ROWS) for result in results]
-            scope = RowScope(task.operands + 3 * len(products), row, width, task.scratch, computed)
+            scope = RowScope(task.operands + starts[-1], row, width, task.scratch, computed)
             value_at = scope.evaluate(formula)
             for column in range(0, PANEL_ROWS, LANES):
                 row_of(out, row, width)[start + column] = value_at(start + column)

@@ -27,6 +27,7 @@ from puna.options import LoadOptions
 from puna.options.adapting import File
 from puna.options.sampling_lists import ESCAPES
 from puna.progress import Progress, Reporter, reporter_for
+from puna.workshop.measuring.soundness import require_finite
 
 Floats = NDArray[np.float32]
 
@@ -46,15 +47,18 @@ def control_vector(
     if method not in _METHODS:
         raise InputError(f"the method must be {' or '.join(_METHODS)}, not {method!r}")
     pairs = _pairs(_prompts(positive), _prompts(negative))
+    check_gguf_output(
+        output, [Path(each) for each in (positive, negative) if isinstance(each, str | os.PathLike)]
+    )
     file = loading.read(hub.resolve(model, report), options)
-    lists = [Path(each) for each in (positive, negative) if isinstance(each, str | os.PathLike)]
-    check_gguf_output(output, [file.path, *lists])
+    check_gguf_output(output, [file.path])
     network = build_network(file)
     network.traits.require_generation()
     prompts = Prompts(file.metadata, network.traits.vocabulary_size)
     texts = [prompts.encode(prompt) for pair in pairs for prompt in pair]
     if (longest := max(map(len, texts))) > (context := network.traits.trained_context):
         raise PromptTooLongError(f"a prompt has {longest} tokens, but the context is {context}")
+    require_finite(file, threads)
     states = _last_states(
         file, network, texts, replace(options, context=longest, cache_size=longest + 1024), report
     )
@@ -62,7 +66,7 @@ def control_vector(
         raise ModelFileError(f"{file.path}: the model's hidden states are not finite")
     by_layer = (states[::2] - states[1::2]).swapaxes(0, 1)
     directions = {layer: _unit(_METHODS[method](each)) for layer, each in enumerate(by_layer, 1)}
-    write_control_vector(output, file.metadata.text("general.architecture"), directions)
+    write_control_vector(output, file.metadata.text("general.architecture"), directions, made_for=file)
 
 
 def _prompts(given: Any) -> list[str]:

@@ -34,6 +34,10 @@ def error(found, wanted):
     return np.abs(found - wanted).max() / np.abs(wanted).max()
 
 
+def typical_error(found, wanted):
+    return np.median(np.abs(found - wanted).max(axis=1)) / np.abs(wanted).max()
+
+
 def own_logits(path, **options):
     with puna.Model(path, threads=1, **options) as model:
         return model.logits(TOKENS)
@@ -46,17 +50,41 @@ def llama_logits(path, module=llama_cpp, prepare=None, **options):
     return np.array(llama.scores[: len(TOKENS)])
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("llama", {"target_modules": ["q_proj", "k_proj", "down_proj", "lm_head"]}),
-        ("granite", {"use_rslora": True, "rank_pattern": {"q_proj": 7}}),
-        ("qwen3", {}),
-        ("phi3", {}),
-    ],
-)
-def test_a_peft_adapter_gives_pefts_logits(tmp_path, kind, options):
-    model, base = random_checkpoint(tmp_path / "base", kind, SHAPE | {"pad_token_id": 0, "head_dim": 16})
+ENDS = {"target_modules": ["q_proj", "k_proj", "down_proj", "embed_tokens", "lm_head"]}
+TIED = {"tie_word_embeddings": True}
+ROUTED = {"num_experts_per_tok": 2, "num_local_experts": 4}
+QWEN = {"num_experts_per_tok": 2, "num_experts": 4, "moe_intermediate_size": 48}
+EXPERTS = {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+GEMMA = {"query_pre_attn_scalar": 16}
+# The kind of model, its settings and the adapter's.
+CASES = {
+    "both ends": ("llama", {}, ENDS),
+    "both ends, tied": ("llama", TIED, ENDS),
+    "both ends, kept tied": ("llama", TIED, ENDS | {"ensure_weight_tying": True}),
+    "mistral": ("mistral", {}, {"alpha_pattern": {"v_proj": 9, r"layers\.0\..*up_proj": 1}}),
+    "ministral3": ("ministral3", {}, {}),
+    "smollm3": ("smollm3", {}, {}),
+    "granite": ("granite", {}, {"use_rslora": True, "rank_pattern": {"q_proj": 7}}),
+    "qwen2": ("qwen2", {}, {}),
+    "qwen3": ("qwen3", {}, {}),
+    "gemma": ("gemma", {}, {}),
+    "gemma2": ("gemma2", GEMMA, {}),
+    "gemma3": ("gemma3_text", GEMMA, {}),
+    "scaled embedding, tied": ("gemma3_text", GEMMA, {"target_modules": ["embed_tokens"]}),
+    "fused": ("phi3", {}, {}),
+    "mixtral": ("mixtral", ROUTED, {}),
+    "granitemoe": ("granitemoe", ROUTED, {}),
+    "granitemoeshared": ("granitemoeshared", ROUTED | {"shared_intermediate_size": 40}, EXPERTS),
+    "qwen2moe": ("qwen2_moe", QWEN | {"shared_expert_intermediate_size": 40}, EXPERTS),
+    "qwen3moe": ("qwen3_moe", QWEN | {"norm_topk_prob": True}, {"use_rslora": True}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_peft_adapter_gives_pefts_logits(tmp_path, case, caplog):
+    kind, settings, options = CASES[case]
+    settings = SHAPE | {"pad_token_id": 0, "head_dim": 16} | settings
+    model, base = random_checkpoint(tmp_path / "base", kind, settings)
     config = peft.LoraConfig(
         r=4, lora_alpha=3, init_lora_weights=False, **{"target_modules": "all-linear"} | options
     )
@@ -67,8 +95,12 @@ def test_a_peft_adapter_gives_pefts_logits(tmp_path, kind, options):
     workshop.merge_adapters(base, adapter, merged := tmp_path / "merged.gguf", threads=1)
     assert error(own_logits(base), wanted) > 0.1
     assert error(own_logits(base, lora=adapter), wanted) < 2e-3
-    assert error(llama_logits(base, lora_path=str(adapter)), wanted) < 5e-3
-    assert error(llama_logits(merged), wanted) < 5e-3
+    # llama.cpp rounds more, which now and then tips a tie between two experts.
+    theirs = typical_error if "num_experts_per_tok" in settings else error
+    assert theirs(llama_logits(merged), wanted) < 5e-3
+    assert ("llama.cpp cannot apply" in caplog.text) == case.endswith("tied")
+    if not case.endswith("tied"):
+        assert theirs(llama_logits(base, lora_path=str(adapter)), wanted) < 5e-3
 
 
 def test_an_adapter_over_a_quantized_base_and_its_merge(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 import puna
-from puna.formats.adapters import write_adapter
+from puna.formats.adapters import EMBEDDING, write_adapter
 from puna.formats.reader import read_gguf
 from puna.graph import ops
 from puna.graph.tensor import in_order
@@ -13,6 +13,7 @@ from tests.designs import TINY
 from tests.tiny_adapters import random_factors
 
 PROMPT = list(range(5, 45))
+BY_HEADS = ("attn_k_b.weight", "attn_v_b.weight", "time_mix_w2.weight")
 
 
 @pytest.mark.parametrize(
@@ -26,8 +27,9 @@ def test_an_adapter_acts_as_its_merge_and_a_control_vector_steers(name, tmp_path
     used = [
         each.op for each in in_order(*build_network(file).results.values()) if isinstance(each.op, ops.MatMul)
     ]
-    plain = {op.weight.name for op in used if op.weight.mapped_at and op.heads == 1}
-    factors = {key: pair for key, pair in random_factors(base).items() if key in plain}
+    plain = {op.weight.name for op in used if op.weight.mapped_at and not op.weight.name.endswith(BY_HEADS)}
+    factors = random_factors(base, embedding=True)
+    factors = {key: factors[key] for key in factors if key in plain | {EMBEDDING}}
     write_adapter(adapter, TINY[name].architecture, 1, factors)
     merge_adapters(base, adapter, merged, threads=1)
 

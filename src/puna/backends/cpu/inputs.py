@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,13 @@ from puna.kernels.tasks import row_stride
 
 KINDS = ("tokens", "selected", "outputs", "segments", "chunks", "selected_segments")
 LISTS = (*KINDS, "positions", "types", "pages", "window_pages", "legs", "selected_positions")
+
+
+class Scales(NamedTuple):
+    """An adapter's, for one kind of rows."""
+
+    by_row: NDArray[np.float32]
+    in_use: NDArray[np.int64]  # One word, which is 0 if all of them are, and otherwise 1.
 
 
 class Inputs:
@@ -46,7 +54,7 @@ class Inputs:
         self.vectors = (
             allocate(4 * max_tokens * row_stride(self._width)).view(np.float32).reshape(max_tokens, -1)
         )
-        self._scales: dict[ops.AdapterScale, NDArray[np.float32]] = {}
+        self._scales: dict[tuple[ops.AdapterScale, str], Scales] = {}
         # With the CPU's caches as cold as a step leaves them, `struct` writes much faster than NumPy.
         self._views, self._counts_view = [each.data for each in self.lists.values()], self._counts.data
 
@@ -54,10 +62,10 @@ class Inputs:
         """The word that says how many of these the batch has."""
         return self._counts[KINDS.index(kind) :][:1]
 
-    def scales(self, op: ops.AdapterScale) -> NDArray[np.float32]:
-        """The rows of that tensor, which every later batch fills."""
-        rows = allocate(4 * self.max_tokens * row_stride(1)).view(np.float32).reshape(self.max_tokens, -1)
-        return self._scales.setdefault(op, rows)
+    def scales(self, op: ops.AdapterScale, kind: str) -> Scales:
+        """Every later batch fills them."""
+        empty = Scales(np.zeros(self.max_tokens, np.float32), np.zeros(1, np.int64))
+        return self._scales.setdefault((op, kind), empty)
 
     def fill(self, batch: Batch) -> None:
         """Kernels check nothing, so this checks everything."""
@@ -99,10 +107,9 @@ class Inputs:
                 raise InputError(f"{name} must be from 0 to {limit - 1}")
         for rows, vectors in given:
             self.vectors[rows, : self._width], tokens[rows] = vectors, [-1] * len(vectors)
-        for op, column in self._scales.items():
-            column[: len(tokens), 0] = [
-                scale for each in batch for scale in [each.scale(op)] * len(each.tokens)
-            ]
+        for (op, kind), scales in self._scales.items():
+            by_row = [scale for chunk in batch for scale in chunk.row_scales(op, kind)]
+            scales.by_row[: len(by_row)], scales.in_use[0] = by_row, any(by_row)
         for view, numbers in zip(self._views, lists.values(), strict=True):
             struct.pack_into(f"{len(numbers)}i", view, 0, *numbers)
         counts = len(tokens), len(selected), len(outputs), len(segments) // SEGMENT_FIELDS, len(batch)

@@ -20,7 +20,7 @@ from puna.kernels.byte_product import byte_product
 from puna.kernels.coding import Coding
 from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert
 from puna.kernels.float_product import float_product
-from puna.kernels.formula import Apply, Formula, Operand, Pick
+from puna.kernels.formula import Apply, Formula, Operand, PerToken, Pick
 from puna.kernels.matmul import Product, matmul
 from puna.kernels.panels import panel_count
 from puna.kernels.rope import column_frequencies, compute_turns, rotate, turns_width
@@ -70,8 +70,6 @@ class Lowering:
             case ops.Embed(table, by):
                 kernel = embed_rows(table.format, tensor.width, takes_vectors=tensor is self._first_table)
                 return add(kernel, each_row, out, table.data, self._inputs.lists[by], self._inputs.vectors)
-            case ops.AdapterScale() as op:
-                return Buffer(out.size, lasting=True, address=self._inputs.scales(op).ctypes.data)
             case ops.Rope() as rope:
                 turns = self._once((rope, tensor.rows), lambda: self._turns(rope, tensor.rows))
                 return add(rotate(rope, tensor.width), each_row, out, self.floats(tensor.inputs[0]), turns)
@@ -105,7 +103,7 @@ class Lowering:
     def _follows_product(self, tensor: Tensor) -> bool:
         if tensor in self._buffers:
             return False
-        if isinstance(tensor.op, ops.Elementwise):
+        if isinstance(tensor.op, ops.Elementwise | ops.AdapterScale):
             return any(map(self._follows_product, tensor.inputs))
         return isinstance(tensor.op, ops.MatMul)
 
@@ -127,6 +125,10 @@ class Lowering:
                     operand(self.floats(tensor.inputs[0])),
                 )
                 return Apply(Pick(tensor.rows.repeat, is_scalar=len(table.shape) == 1), arguments)
+            case ops.AdapterScale() as op:
+                scales = operand(self._inputs.scales(op, tensor.rows.kind).by_row)
+                scaled = self._formula(tensor.inputs[0], operands, products)
+                return Apply(ops.Multiply(), (scaled, Apply(PerToken(tensor.rows.repeat), (scales,))))
             case ops.MatMul() if products is not None:
                 products.append(tensor)
                 return Operand("product", len(products) - 1)
@@ -161,9 +163,12 @@ class Lowering:
         assert isinstance(tensor.op, ops.MatMul)
         x, weight, format = tensor.inputs[0], tensor.op.weight, tensor.op.weight.format
         heads, columns = tensor.op.heads, weight.shape[-1]
+        switch: list[Argument] = []
         if format.name in FLOAT_FORMATS:
             code, rows, row_bytes = float_product(format), self.floats(x), 4 * row_stride(x.width)
             head_bytes = 4 * columns
+            if tensor.op.scaled_by:  # An adapter that no row of a step uses then costs next to nothing.
+                switch.append(self._inputs.scales(tensor.op.scaled_by, x.rows.kind).in_use)
         else:
             coding = Coding.of(format, self._settings.isa)
             code, row_bytes = byte_product(coding), coding.rounding.row_bytes(x.width)
@@ -171,10 +176,9 @@ class Lowering:
             head_bytes = columns // coding.rounding.columns * coding.rounding.size
             rows = self._once((x, coding.rounding), lambda: self._rows(x, Buffer(size), coding.rounding))
         shared_by = tensor.rows.repeat // x.rows.repeat
-        product = Product(
-            format, columns, row_bytes, shared_by, weight in self._weights.packed, heads, head_bytes
-        )
-        return product, [address_of(code, self._settings.isa), self._weights.address(weight), rows]
+        packed = weight in self._weights.packed
+        product = Product(format, columns, row_bytes, shared_by, packed, heads, head_bytes, bool(switch))
+        return product, [address_of(code, self._settings.isa), self._weights.address(weight), rows, *switch]
 
     def _group(self, routing: Tensor) -> tuple[Grouping, Buffer]:
         assert isinstance(routing.op, ops.Route)

@@ -21,11 +21,11 @@ _VARIANTS = {
     "use_bdlora": "BD-LoRA",
     "alora_invocation_tokens": "activated LoRA",
     "arrow_config": "Arrow routing",
-    "alpha_pattern": "an alpha for each module",
+    "kasa_config": "KaSA",
     "layer_replication": "repeating layers",
     "modules_to_save": "replacing whole modules",
 }
-_CHANGING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_CHANGING_THE_BASE = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
 
 
 def read_config(folder: Path) -> Settings:
@@ -48,13 +48,27 @@ def read_config(folder: Path) -> Settings:
     return config
 
 
+def alpha_of(config: Settings, module: str) -> float:
+    """The first pattern that matches the end of its name decides."""
+    alphas = config.section("alpha_pattern")
+    for pattern in alphas:
+        try:
+            if re.match(rf"(.*\.)?({pattern})$", module):
+                return alphas.positive(pattern)
+        except re.error as error:
+            raise ModelFileError(f"{alphas.origin} has the bad pattern {pattern!r:.80}: {error}") from None
+    return config.positive("lora_alpha")
+
+
 def read_factors(folder: Path) -> dict[str, tuple[NDArray[np.float32], NDArray[np.float32]]]:
-    """A and B, by their module's name."""
+    """A and B, by their module's name, as PEFT has them."""
     tensors, factors = _read_tensors(folder / WEIGHTS), {}
     for name in tensors:
-        if not (found := re.fullmatch(r"(.+)\.lora_[AB]\.weight", name)):
-            raise UnsupportedError(f"the adapter's tensor {name!r:.200} is not a factor of a linear layer")
-        a, b = (tensors.get(f"{found[1]}.lora_{letter}.weight") for letter in "AB")
+        if not (found := re.fullmatch(r"(.+)(\.lora_(?:embedding_)?)[AB]((?:\.weight)?)", name)):
+            raise UnsupportedError(
+                f"the adapter's tensor {name!r:.200} is not a LoRA factor; merge the adapter with PEFT"
+            )
+        a, b = (tensors.get(found[1] + found[2] + letter + found[3]) for letter in "AB")
         if a is None or b is None or not (a.ndim == b.ndim == 2 and len(a) == b.shape[1] > 0):
             raise ModelFileError(f"{WEIGHTS}: {found[1]!r:.200} lacks two factors that fit each other")
         if not np.isfinite(tensors[name]).all():
@@ -68,8 +82,8 @@ def read_factors(folder: Path) -> dict[str, tuple[NDArray[np.float32], NDArray[n
 def _read_tensors(path: Path) -> dict[str, NDArray[np.float32]]:
     try:
         with safe_open(path, framework="numpy") as file:
-            # Beside an adapted lm_head, PEFT saves a copy of the frozen one.
-            names = [name for name in file.keys() if ".base_layer." not in name]  # noqa: SIM118
+            # Beside an adapted embedding or lm_head, PEFT saves a copy of the frozen one.
+            names = [name for name in file.keys() if not name.endswith(".base_layer.weight")]  # noqa: SIM118
             if others := {file.get_slice(name).get_dtype() for name in names} - set(FLOAT_TYPES):
                 raise UnsupportedError(f"{path}: it has {min(others)} tensors, but Puna converts only floats")
             return {name: file.get_tensor(name).astype(np.float32) for name in names}
