@@ -1,7 +1,7 @@
 """From one GGUF file to another. Everything is checked before the first byte is written."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -27,9 +27,10 @@ logger = logging.getLogger(__name__)
 
 
 def rewrite(
-    file: GGUFFile, output: Path, file_type: FileType | None, options: QuantizingOptions, report: Reporter
-) -> None:
-    """With no `file_type`, every tensor is copied."""
+    file: GGUFFile, output: Path, file_type: FileType | None, options: QuantizingOptions, report: Reporter,
+    overrides: Mapping[str, object] = {},
+) -> None:  # fmt: skip
+    """With no `file_type`, every tensor is copied. `overrides` replace or add metadata keys."""
     changes = _changes(file, file_type, options) if file_type else {}
     importance = importance_for(file, Path(options.imatrix)) if options.imatrix is not None else {}
     check_coverage(importance, changes)
@@ -61,7 +62,7 @@ def rewrite(
             OutgoingTensor(name, formats[name], each.shape, pieces(each))
             for name, each in file.tensors.items()
         ]
-        write_gguf(output, metadata, tensors)
+        write_gguf(output, {**metadata, **overrides}, tensors)
 
 
 def _changes(file: GGUFFile, file_type: FileType, options: QuantizingOptions) -> dict[str, BlockFormat]:
