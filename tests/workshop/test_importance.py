@@ -158,7 +158,7 @@ def test_a_disk_that_fills_leaves_the_last_save(model, text, out, tmp_path, monk
         if (progress.stage, progress.done) == ("measure", 2):
             monkeypatch.setattr(os, "fsync", full)
 
-    with pytest.raises(OSError, match="full"):
+    with pytest.raises(OSError, match=r"full: .*imatrix\.gguf"):
         imatrix(model, text, out, output_frequency=1, progress=fill_after_two, **SHORT)
     assert read_matrix(out).chunk_count == 2 and set(tmp_path.iterdir()) == {text, out}
 
