@@ -6,7 +6,11 @@ from typing import Any
 from puna.errors import InputError, UnsupportedError
 from puna.formats.metadata import Metadata
 from puna.llama_cpp._calls.pointers import capacity
-from puna.llama_cpp._calls.structures import llama_context_params, llama_model_params
+from puna.llama_cpp._calls.structures import (
+    llama_context_params,
+    llama_model_params,
+    llama_model_quantize_params,
+)
 from puna.options.rope import KEYS, SCALINGS
 
 _UNSET: dict[str, Any] = {
@@ -16,7 +20,7 @@ _UNSET: dict[str, Any] = {
 _MEMBERS = ("val_i64", "val_f64", "val_bool", "val_str")  # By tag.
 
 
-def listed_overrides(params: llama_model_params) -> dict[str, Any]:
+def listed_overrides(params: llama_model_params | llama_model_quantize_params) -> dict[str, Any]:
     """`kv_overrides`, which end at the first empty key."""
     overrides = {}
     for index in range(capacity(params.kv_overrides)):

@@ -59,15 +59,6 @@ class llama_batch(Structure):
     )  # fmt: skip
 
 
-class llama_model_quantize_params(Structure):
-    _fields_ = _fields(
-        nthread=c_int32, ftype=c_int, output_tensor_type=c_int, token_embedding_type=c_int,
-        allow_requantize=c_bool, quantize_output_tensor=c_bool, only_copy=c_bool, pure=c_bool,
-        keep_split=c_bool, dry_run=c_bool, imatrix=c_void_p, kv_overrides=c_void_p, tt_overrides=c_void_p,
-        prune_layers=c_void_p, max_buf_size=c_size_t,
-    )  # fmt: skip
-
-
 class llama_logit_bias(Structure):
     _fields_ = _fields(token=llama_token, bias=c_float)
 
@@ -84,6 +75,24 @@ class llama_model_kv_override_value(Union):
 
 class llama_model_kv_override(Structure):
     _fields_ = _fields(tag=c_int, key=c_char * 128, value=llama_model_kv_override_value)
+
+
+class llama_model_tensor_override(Structure):
+    _fields_ = _fields(pattern=c_char_p, type=c_int)
+
+
+class llama_model_imatrix_data(Structure):
+    _fields_ = _fields(name=c_char_p, data=c_float_p, size=c_size_t)
+
+
+class llama_model_quantize_params(Structure):
+    _fields_ = _fields(
+        nthread=c_int32, ftype=c_int, output_tensor_type=c_int, token_embedding_type=c_int,
+        allow_requantize=c_bool, quantize_output_tensor=c_bool, only_copy=c_bool, pure=c_bool,
+        keep_split=c_bool, dry_run=c_bool, imatrix=POINTER(llama_model_imatrix_data),
+        kv_overrides=POINTER(llama_model_kv_override), tt_overrides=POINTER(llama_model_tensor_override),
+        prune_layers=POINTER(c_int32), max_buf_size=c_size_t,
+    )  # fmt: skip
 
 
 class llama_model_params(Structure):
