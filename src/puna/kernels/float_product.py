@@ -17,20 +17,23 @@ PREFETCH_BYTES = 4096
 
 
 @cache
-def float_product(format: BlockFormat) -> Kernel:
-    """`out[r, :] = panel @ row r`, for the `count` rows whose addresses are in `rows`."""
+def float_product(format: BlockFormat, vectors: int = PANEL_VECTORS) -> Kernel:
+    """`out[r, :] = panel @ row r`, for the `count` rows whose addresses are in `rows`.
+
+    It computes only the panel's first `vectors`, and leaves the rest of `out` as it was.
+    """
     widen, column_bytes = FLOAT_FORMATS[format.name], PANEL_ROWS * format.size
 
     def kernel(panel: Bytes, columns: Int, rows: Longs, count: Int, out: Floats, scratch: Bytes) -> None:
         tile = target().float_tile
         for first, size in tiles(count, [tile.tokens, 4, 2]):
             starts = [Pointer.at(rows[first + r], f32) for r in range(size)]
-            width = min(PANEL_VECTORS, tile.vectors * tile.tokens // size)
-            for half in loop(0, PANEL_VECTORS, width):
+            width = min(vectors, tile.vectors * tile.tokens // size)
+            for half in loop(0, vectors, width):
                 sums = [[Variable(zeros()) for _ in range(width)] for _ in starts]
                 for column in loop(columns):
                     packed = panel + column * column_bytes
-                    for line in range(0, column_bytes, LINE_BYTES):
+                    for line in range(0, vectors * LANES * format.size, LINE_BYTES):
                         packed.prefetch(PREFETCH_BYTES + line, level=2)
                     weights = [
                         widen(PanelBlock(format, packed, half + w).read("value")) for w in range(width)

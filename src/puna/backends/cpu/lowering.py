@@ -16,6 +16,7 @@ from puna.backends.cpu.weights import Weights
 from puna.graph import ops
 from puna.graph.tensor import Rows, Tensor, first_table
 from puna.jit.compiler import address_of
+from puna.jit.types import LANES
 from puna.kernels.byte_product import byte_product
 from puna.kernels.coding import Coding
 from puna.kernels.experts import RUN_ROWS, Grouping, group_by_expert
@@ -169,6 +170,8 @@ class Lowering:
             head_bytes = 4 * columns
             if tensor.op.scaled_by:  # An adapter that no row of a step uses then costs next to nothing.
                 switch.append(self._inputs.scales(tensor.op.scaled_by, x.rows.kind).in_use)
+                if tensor.width <= LANES:  # Its rank fills only half a panel.
+                    code = float_product(format, 1)
         else:
             coding = Coding.of(format, self._settings.isa)
             code, row_bytes = byte_product(coding), coding.rounding.row_bytes(x.width)
