@@ -15,6 +15,7 @@ class Work:
     depth: int = 0  # Tokens of context before those that are timed.
     sequences: int = 1
     vocabulary: int = 49152
+    lora: tuple = ()  # Pairs of an adapter's path and its scale.
 
     @property
     def context(self):
@@ -31,7 +32,12 @@ class PunaEngine:
         # With no vocabulary there is no end token, so every reply has its full length.
         overrides, cache_size = {"tokenizer.ggml.model": "none"}, work.context * (work.sequences + 1)
         self.model = puna.Model(
-            path, threads=threads, context=work.context, cache_size=cache_size, overrides=overrides
+            path,
+            threads=threads,
+            context=work.context,
+            cache_size=cache_size,
+            overrides=overrides,
+            lora=work.lora,
         )
         self.work, self.prefix = work, work.tokens(0, work.depth)
         self.model.generate(self.prefix + work.tokens(0, WARM_UP_TOKENS), max_tokens=4)
@@ -58,6 +64,8 @@ class LlamaEngine:
             path, context=work.context, threads=threads, sequences=work.sequences, repack=repack
         )
         self.work = work
+        if work.lora:
+            self.llama.adapt(work.lora)
         if work.depth:  # Reading it takes llama.cpp minutes, so that is done once for both settings.
             self.llama.read_or_restore(work.tokens(0, work.depth), path.with_suffix(f".{work.depth}.state"))
         self._reply(self._read([work.tokens(0, WARM_UP_TOKENS)]), WARM_UP_TOKENS, 3)

@@ -62,6 +62,17 @@ class Llama:
         for each in [*filters, c.llama_sampler_init_temp(0.8), c.llama_sampler_init_dist(0)]:
             c.llama_sampler_chain_add(self.sampler, each)
 
+    def adapt(self, lora):
+        paths, scales = zip(*lora, strict=True)
+        adapters = [c.llama_adapter_lora_init(self.model, os.fsencode(path)) for path in paths]
+        if not all(adapters) or c.llama_set_adapters_lora(
+            self.context,
+            (c.llama_adapter_lora_p_ctypes * len(lora))(*adapters),
+            len(lora),
+            (ctypes.c_float * len(lora))(*scales),
+        ):
+            raise RuntimeError(f"llama.cpp cannot apply {paths}")
+
     def decode(self, rows):
         """Each row is (token, position, sequence, whether its logits are wanted)."""
         batch = self.batch
