@@ -49,7 +49,7 @@ def write_trained(path: Path, base: GGUFFile, state: Weights, options: TrainerOp
 def _write_adapter(path: Path, base: GGUFFile, weights: Weights, alpha: float) -> None:
     names = [name.removesuffix(".lora_a") for name in weights if name.endswith(".lora_a")]
     pairs = {name: (weights[f"{name}.lora_a"], weights[f"{name}.lora_b"]) for name in names}
-    write_adapter(path, base.metadata.text("general.architecture"), alpha, pairs)
+    write_adapter(path, base.metadata.text("general.architecture"), alpha, pairs, made_for=base)
 
 
 def _write_model(path: Path, base: GGUFFile, weights: Weights) -> None:
