@@ -98,6 +98,11 @@ def test_both_formats_combine_by_their_counts(tmp_path, out):
     assert read_importance(out)["w"].tolist() == [[2, 3], [3, 4]]
 
 
+def test_a_file_that_names_no_text_gets_a_name_as_llama_quantize_needs(tmp_path, out):
+    (tmp_path / "oldest.dat").write_bytes(older_file({"w": (1, [1, 2])}))
+    assert read_matrix(imatrix(None, None, out, earlier=tmp_path / "oldest.dat")).datasets == ["unknown"]
+
+
 @pytest.mark.parametrize(
     "content",
     [b"", b"plain text", bytes(64), older_file({"w": (1, [1, 2])})[:-1], older_file({"w": (1, [np.nan])})],

@@ -74,7 +74,7 @@ def read_matrix(path: Path) -> ImportanceMatrix:
 def write_matrix(path: Path, matrix: ImportanceMatrix) -> None:
     metadata = {
         "general.type": "imatrix",
-        "imatrix.datasets": matrix.datasets,
+        "imatrix.datasets": matrix.datasets or ["unknown"],  # llama-quantize crashes on an empty list.
         "imatrix.chunk_count": matrix.chunk_count,
         "imatrix.chunk_size": matrix.chunk_size,
     }
