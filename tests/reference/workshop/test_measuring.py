@@ -104,8 +104,9 @@ def test_divergence_agrees_where_rounding_is_no_part_of_it(text, tmp_path):
 
 def test_a_plot_names_each_model(text, tmp_path):
     base, *models = (
-        write_tiny_model(tmp_path / f"${each}$.gguf", format=each) for each in ("F32", "F16", "Q8_0")
+        write_tiny_model(tmp_path / f"tiny-${each}$.gguf", format=each) for each in ("F32", "F16", "Q8_0")
     )
     perplexity(models, text, base=base, plot=tmp_path / "plot.svg", **CHUNKS)
     drawn = (tmp_path / "plot.svg").read_text()
     assert all(each in drawn for each in ("$F16$", "$Q8_0$", "KL divergence"))
+    assert drawn.count("tiny") == 1

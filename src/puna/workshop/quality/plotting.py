@@ -1,5 +1,6 @@
 """A plot of size against quality."""
 
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,12 +27,16 @@ def draw(results: Sequence[Quality], path: Path) -> None:
 
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
-    for each in results:
+    names = [each.path.stem.encode(errors="replace").decode() for each in results]
+    # What all names start with is the title, since long labels would run into each other.
+    title, dash, _ = os.path.commonprefix(names).rpartition("-")
+    axes.set_title(title, parse_math=False)
+    for each, name in zip(results, names, strict=True):
         size, value, error = each.size / 1e6, each.perplexity, each.perplexity_error
         if each.comparison:
             value, error = each.comparison.kl_divergence, each.comparison.kl_divergence_error
         axes.errorbar(size, value, error, fmt="o", capsize=3, color="C0")
-        label = each.path.stem.encode(errors="replace").decode()
+        label = name.removeprefix(title + dash)
         axes.annotate(label, (size, value), (6, 6), textcoords="offset points", size=8, parse_math=False)
     if all(each.comparison and each.comparison.kl_divergence > 0 for each in results):
         axes.set_yscale("log")  # Each further bit divides it by about four.
