@@ -182,10 +182,12 @@ def test_a_file_of_another_kind_or_width_is_refused(files, tmp_path):
     write_control_vector(vector := tmp_path / "vector.gguf", "llama", {1: np.ones(32)})
     with pytest.raises(InputError, match="another model"):
         puna.Model(files[0], control_vectors=vector)
-    with pytest.raises(ModelFileError, match="not a control vector"):
+    with pytest.raises(ModelFileError, match="a LoRA adapter, not a control vector"):
         puna.Model(files[0], control_vectors=files[1])
-    with pytest.raises(ModelFileError, match="not a LoRA adapter"):
+    with pytest.raises(ModelFileError, match="a control vector, not a LoRA adapter"):
         puna.Model(files[0], lora=vector)
-    for path in (vector, files[1]):
-        with pytest.raises(ModelFileError, match="is no model"):
-            puna.Model(path)
+    with pytest.raises(ModelFileError, match="puna lora convert"):
+        puna.Model(files[0], lora=tmp_path)
+    write_control_vector(vector, "llama", {0: np.ones(64)})
+    with pytest.raises(ModelFileError, match="from 1 on"):
+        puna.Model(files[0], control_vectors=vector)

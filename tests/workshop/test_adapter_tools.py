@@ -66,7 +66,7 @@ def test_merging_parts_a_tied_embedding_and_changes_each_expert(tmp_path):
         random_factors(untied, embedding=True),
     )
     write_adapter(adapter := tmp_path / "lora.gguf", "llama", 0, factors)
-    workshop.merge_adapters(tied, adapter, tmp_path / "out.gguf", threads=1)
+    workshop.merge_lora(tied, adapter, tmp_path / "out.gguf", threads=1)
     merged = read_gguf(tmp_path / "out.gguf").tensors
     for name, (a, b) in factors.items():
         expected = read_gguf(untied).tensors[name].to_floats() + product(name, a, b)
@@ -80,19 +80,40 @@ def test_nan_weights_are_found_before_the_work(base, tmp_path):
     tensors["output_norm.weight"] = stored(np.full(64, np.nan))
     broken, adapter = write_gguf(tmp_path / "nan.gguf", metadata, tensors), tmp_path / "lora.gguf"
     with pytest.raises(ModelFileError, match=r"output_norm.*NaN"):
-        workshop.merge_adapters(broken, write_random_adapter(adapter, base), tmp_path / "out.gguf")
+        workshop.merge_lora(broken, write_random_adapter(adapter, base), tmp_path / "out.gguf")
     with pytest.raises(ModelFileError, match=r"output_norm.*NaN"):
         workshop.control_vector(broken, POSITIVE, NEGATIVE, tmp_path / "out.gguf")
 
 
+@pytest.mark.parametrize("kind", ["a LoRA adapter", "a control vector", "an importance matrix"])
+def test_a_file_in_a_models_place_is_named_for_what_it_is(base, tmp_path, kind):
+    adapter, out = write_random_adapter(tmp_path / "lora.gguf", base), tmp_path / "out.gguf"
+    (text := tmp_path / "text.txt").write_text("the thing in a box " * 100)
+    if kind == "a LoRA adapter":
+        path = adapter
+    elif kind == "a control vector":
+        path = workshop.control_vector(base, POSITIVE, NEGATIVE, tmp_path / "vector.gguf")
+    else:
+        path = workshop.imatrix(base, text, tmp_path / "imatrix.gguf", context=16, chunks=1)
+    for use in (
+        lambda: puna.Model(path),
+        lambda: workshop.finetune(path, text, out),
+        lambda: workshop.merge_lora(path, adapter, out),
+        lambda: workshop.convert_lora(peft_folder(tmp_path), out, base=path),
+        lambda: workshop.control_vector(path, POSITIVE, NEGATIVE, out),
+    ):
+        with pytest.raises(ModelFileError, match=f"it is {kind}, not a model"):
+            use()
+
+
 def test_a_file_made_for_another_model_of_the_same_shapes_gets_a_warning(base, tmp_path, caplog):
-    workshop.convert_adapter(peft_folder(tmp_path), adapter := tmp_path / "lora.gguf", base=base)
+    workshop.convert_lora(peft_folder(tmp_path), adapter := tmp_path / "lora.gguf", base=base)
     workshop.control_vector(base, POSITIVE, NEGATIVE, vector := tmp_path / "vector.gguf")
     workshop.quantize(base, small := tmp_path / "small.gguf", "Q4_0", allow_requantize=True)
     other = write_tiny_model(tmp_path / "other.gguf", layers=3, format="Q8_0", seed=1)
     for model, count in [(small, 0), (other, 3)]:
         puna.Model(model, lora=adapter, control_vectors=vector).close()
-        workshop.merge_adapters(model, adapter, tmp_path / "out.gguf")
+        workshop.merge_lora(model, adapter, tmp_path / "out.gguf")
         assert caplog.text.count("was made for") == count
 
 
@@ -124,7 +145,7 @@ def test_experts_are_converted_from_each_layout(tmp_path, layout):
         for letter, values in zip("AB", pair, strict=True)
     }
     peft_folder(tmp_path, others=others, peft_version=layout, alpha_pattern={r"experts\..*_proj": 4})
-    workshop.convert_adapter(tmp_path, tmp_path / "out.gguf", base=base)
+    workshop.convert_lora(tmp_path, tmp_path / "out.gguf", base=base)
     adapter = read_adapter(tmp_path / "out.gguf")
     for part, expected in zip(["gate", "up"], np.split(4 / 2 * b @ a, 2, axis=1), strict=True):
         found = adapter.factors[name := f"blk.0.ffn_{part}_exps.weight"]
@@ -138,21 +159,21 @@ def test_no_input_is_overwritten_and_nothing_is_left_half_made(base, tmp_path):
     link.hardlink_to(base)
     before = set(peft_folder(tmp_path).iterdir())
     for write in (
-        lambda: workshop.merge_adapters(base, adapter, link),
-        lambda: workshop.merge_adapters(base, adapter, adapter),
-        lambda: workshop.convert_adapter(tmp_path, link, base=base),
-        lambda: workshop.convert_adapter(tmp_path, tmp_path / "adapter_config.json", base=base),
+        lambda: workshop.merge_lora(base, adapter, link),
+        lambda: workshop.merge_lora(base, adapter, adapter),
+        lambda: workshop.convert_lora(tmp_path, link, base=base),
+        lambda: workshop.convert_lora(tmp_path, tmp_path / "adapter_config.json", base=base),
         lambda: workshop.control_vector(base, POSITIVE, NEGATIVE, link),
     ):
         with pytest.raises(InputError, match="input"):
             write()
     with pytest.raises(CancelledError):
-        workshop.merge_adapters(base, adapter, tmp_path / "out.gguf", progress=lambda state: not state.done)
+        workshop.merge_lora(base, adapter, tmp_path / "out.gguf", progress=lambda state: not state.done)
     assert set(tmp_path.iterdir()) == before
 
 
 def test_rslora_is_folded_into_the_factors_and_a_conversion_can_be_repeated(base, tmp_path):
-    workshop.convert_adapter(peft_folder(tmp_path), tmp_path / "out.gguf", base=base)
+    workshop.convert_lora(peft_folder(tmp_path), tmp_path / "out.gguf", base=base)
     command(
         "lora", "convert", peft_folder(tmp_path, use_rslora=True), "--base", base, "-o", tmp_path / "out.gguf"
     )
@@ -183,7 +204,7 @@ def test_rslora_is_folded_into_the_factors_and_a_conversion_can_be_repeated(base
 )
 def test_what_cannot_be_converted_is_named(base, tmp_path, changes, error, message):
     with pytest.raises(error, match=message):
-        workshop.convert_adapter(peft_folder(tmp_path, **changes), tmp_path / "out.gguf", base=base)
+        workshop.convert_lora(peft_folder(tmp_path, **changes), tmp_path / "out.gguf", base=base)
 
 
 @pytest.mark.parametrize("method", ["mean", "pca"])

@@ -27,10 +27,10 @@ def convert(
     verbose: Verbose = False,
 ) -> None:
     """Turn a PEFT adapter into a GGUF one."""
-    from puna.workshop.adapters import convert_adapter
+    from puna.workshop.adapters import convert_lora
 
     with progress_bar() as report:
-        convert_adapter(folder, output, base=base, progress=report)
+        convert_lora(folder, output, base=base, progress=report)
     say(f"Wrote {output} ({format_size(output.stat().st_size)})")
 
 
@@ -46,8 +46,8 @@ def merge(
     verbose: Verbose = False,
 ) -> None:
     """Write a model with adapters added into its weights."""
-    from puna.workshop.adapters import merge_adapters
+    from puna.workshop.adapters import merge_lora
 
     with progress_bar() as report:
-        merge_adapters(name, parse_scaled_files(lora), output, threads=threads, progress=report)
+        merge_lora(name, parse_scaled_files(lora), output, threads=threads, progress=report)
     say(f"Wrote {output} ({format_size(output.stat().st_size)})")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.errors import InputError, ModelFileError, UnsupportedError
+from puna.formats.kinds import FileKind, require_kind
 from puna.formats.lineage import marks_of
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.formats.tensor import StoredTensor
@@ -76,10 +77,12 @@ class Adapter:
 
 
 def read_adapter(path: Path) -> Adapter:
-    file = read_gguf(path)
+    if path.is_dir() or path.name in ("adapter_model.safetensors", "adapter_config.json"):
+        raise ModelFileError(f"{path}: not a GGUF file; `puna lora convert` makes one from PEFT's folder")
+    file = require_kind(read_gguf(path), FileKind.ADAPTER)
     metadata = file.metadata
-    if (metadata.text("general.type", ""), metadata.text("adapter.type", "")) != ("adapter", "lora"):
-        raise ModelFileError(f"{path}: it is a GGUF file, but not a LoRA adapter")
+    if (kind := metadata.text("adapter.type", "")) != "lora":
+        raise UnsupportedError(f"{path}: its adapter.type is {kind!r:.80}, so it is not a LoRA adapter")
     if "adapter.alora.invocation_tokens" in metadata:
         raise UnsupportedError(f"{path}: activated LoRA (aLoRA) is not supported")
     if not math.isfinite(alpha := metadata.number(_ALPHA, 0.0)):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puna.errors import InputError, ModelFileError
+from puna.formats.kinds import FileKind, require_kind
 from puna.formats.lineage import marks_of, warn_if_made_for_another
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.formats.tensor import StoredTensor
@@ -20,16 +21,15 @@ Directions: TypeAlias = Mapping[int, NDArray[np.float32]]
 
 def read_control_vector(path: Path, model: GGUFFile) -> Directions:
     """It must be one for this model."""
-    file, architecture = read_gguf(path), model.metadata.text("general.architecture")
+    file = require_kind(read_gguf(path), FileKind.CONTROL_VECTOR)
+    architecture = model.metadata.text("general.architecture")
     width, depth = (
         model.metadata.integer(f"{architecture}.{key}") for key in ("embedding_length", "block_count")
     )
-    if not file.tensors or not all(
-        re.fullmatch(r"direction\.[1-9][0-9]{0,8}", name) for name in file.tensors
-    ):
-        raise ModelFileError(f"{path}: it is a GGUF file, but not a control vector")
     misfit, directions = f"{path} is a control vector for another model", {}
     for name, tensor in file.tensors.items():
+        if not re.fullmatch(r"direction\.[1-9][0-9]{0,8}", name):
+            raise ModelFileError(f"{path}: tensor {name!r:.100} is not the direction of a layer from 1 on")
         if tensor.shape != (width,):
             raise InputError(f"{misfit}: {name} is {tensor.shape}, but this one's width is {width}")
         if (layer := int(name.removeprefix("direction."))) >= depth:

@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from puna.errors import ModelFileError, UnsupportedError
+from puna.errors import UnsupportedError
 from puna.formats.reader import GGUFFile
 from puna.models import architectures
 from puna.models.network import Network
@@ -19,8 +19,6 @@ __all__ = ["Network", "build_network"]
 
 def build_network(file: GGUFFile) -> Network:
     source = Source(file)
-    if file.metadata.get("general.type") == "adapter" or source.architecture == "controlvector":
-        raise ModelFileError(f"{file.path} is no model, but an adapter or a control vector to load with one")
     if source.architecture not in ARCHITECTURES:
         known = ", ".join(ARCHITECTURES)
         raise UnsupportedError(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from puna.errors import ModelFileError, UnsupportedError
+from puna.formats.kinds import FileKind, require_kind
 from puna.formats.metadata import Kind
 from puna.formats.reader import GGUFFile
 from puna.formats.tensor import StoredTensor
@@ -26,6 +27,7 @@ class Source:
     """Keys are given without the architecture's name in front."""
 
     def __init__(self, file: GGUFFile) -> None:
+        require_kind(file, FileKind.MODEL)
         self.metadata, self._tensors = file.metadata, file.tensors
         self.architecture = file.metadata.text("general.architecture")
         self._unused, self._read_keys = dict.fromkeys(file.tensors), set(_IDLE_KEYS)

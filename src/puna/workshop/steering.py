@@ -41,7 +41,7 @@ def control_vector(
     method: str = "pca",
     threads: int | None = None,
     progress: Callable[[Progress], object] | None = None,
-) -> None:
+) -> Path:
     """`positive` and `negative` are lists of prompts, or files with one a line. They pair up in order."""
     report, output, options = reporter_for(progress), Path(output), LoadOptions(threads=threads)
     if method not in _METHODS:
@@ -67,6 +67,7 @@ def control_vector(
     by_layer = (states[::2] - states[1::2]).swapaxes(0, 1)
     directions = {layer: _unit(_METHODS[method](each)) for layer, each in enumerate(by_layer, 1)}
     write_control_vector(output, file.metadata.text("general.architecture"), directions, made_for=file)
+    return output
 
 
 def _prompts(given: Any) -> list[str]:

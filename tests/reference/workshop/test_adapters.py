@@ -91,8 +91,8 @@ def test_a_peft_adapter_gives_pefts_logits(tmp_path, case, caplog):
     (model := peft.get_peft_model(model, config).eval()).save_pretrained(tmp_path / "peft")
     with torch.no_grad():
         wanted = model(torch.tensor([TOKENS]), cache=HalfCache(config=model.config)).logits[0].numpy()
-    workshop.convert_adapter(tmp_path / "peft", adapter := tmp_path / "lora.gguf", base=base)
-    workshop.merge_adapters(base, adapter, merged := tmp_path / "merged.gguf", threads=1)
+    workshop.convert_lora(tmp_path / "peft", adapter := tmp_path / "lora.gguf", base=base)
+    workshop.merge_lora(base, adapter, merged := tmp_path / "merged.gguf", threads=1)
     assert error(own_logits(base), wanted) > 0.1
     assert error(own_logits(base, lora=adapter), wanted) < 2e-3
     # llama.cpp rounds more, which now and then tips a tie between two experts.
@@ -109,7 +109,7 @@ def test_an_adapter_over_a_quantized_base_and_its_merge(tmp_path):
     found = own_logits(base, lora={adapter: 0.5})
     assert error(own_logits(base), found) > 0.2
     assert error(llama_logits(base, lora_path=str(adapter), lora_scale=0.5), found) < 0.03
-    workshop.merge_adapters(base, adapter, tmp_path / "own.gguf")
+    workshop.merge_lora(base, adapter, tmp_path / "own.gguf")
     subprocess.run(
         [
             program("llama-export-lora"),

@@ -8,7 +8,7 @@ from puna.formats.reader import read_gguf
 from puna.graph import ops
 from puna.graph.tensor import in_order
 from puna.models import build_network
-from puna.workshop import control_vector, merge_adapters
+from puna.workshop import control_vector, merge_lora
 from tests.designs import TINY
 from tests.tiny_adapters import random_factors
 
@@ -31,7 +31,7 @@ def test_an_adapter_acts_as_its_merge_and_a_control_vector_steers(name, tmp_path
     factors = random_factors(base, embedding=True)
     factors = {key: factors[key] for key in factors if key in plain | {EMBEDDING}}
     write_adapter(adapter, TINY[name].architecture, 1, factors)
-    merge_adapters(base, adapter, merged, threads=1)
+    merge_lora(base, adapter, merged, threads=1)
 
     def scores(path, lora_scales=None, **options):
         with puna.Model(path, threads=1, **options) as model:

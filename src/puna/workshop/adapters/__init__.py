@@ -1,6 +1,6 @@
 """Converting LoRA adapters, and merging them into a model."""
 
-from puna.workshop.adapters.merging import merge_adapters
-from puna.workshop.adapters.peft import convert_adapter
+from puna.workshop.adapters.merging import merge_lora
+from puna.workshop.adapters.peft import convert_lora
 
-__all__ = ["convert_adapter", "merge_adapters"]
+__all__ = ["convert_lora", "merge_lora"]

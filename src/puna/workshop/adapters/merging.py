@@ -16,6 +16,7 @@ from puna.errors import InputError
 from puna.formats.adapters import EMBEDDING, OUTPUT, Adapter, read_adapter
 from puna.formats.blocks import FORMATS
 from puna.formats.copying import check_gguf_output, stored_metadata
+from puna.formats.kinds import FileKind, require_kind
 from puna.formats.lineage import warn_if_made_for_another
 from puna.formats.reader import GGUFFile, read_gguf
 from puna.formats.tensor import StoredTensor
@@ -32,14 +33,14 @@ logger = logging.getLogger(__name__)
 _ALWAYS_TIED = ("gemma", "gemma2")  # In llama.cpp.
 
 
-def merge_adapters(
+def merge_lora(
     model: File,
     lora: ScaledFiles,
     output: File,
     *,
     threads: int | None = None,
     progress: Callable[[Progress], object] | None = None,
-) -> None:
+) -> Path:
     """Matrices that change are written as F16, or as F32 if they were. All other tensors are copied."""
     report, output, files = reporter_for(progress), Path(output), scaled_files("lora", lora)
     threads = LoadOptions(threads=threads).threads or machine.default_threads()
@@ -47,7 +48,7 @@ def merge_adapters(
         raise InputError("merging needs at least one adapter")
     adapters = [(read_adapter(Path(path)), scale) for path, scale in files]
     check_gguf_output(output, [adapter.file.path for adapter, _ in adapters])
-    file = read_gguf(hub.resolve(model, report))
+    file = require_kind(read_gguf(hub.resolve(model, report)), FileKind.MODEL)
     check_gguf_output(output, [file.path])
     changes: dict[str, list[tuple[Adapter, float]]] = {}
     for adapter, scale in adapters:
@@ -76,6 +77,7 @@ def merge_adapters(
 
     with closing(Encoder(threads)) as encoder:
         write_gguf(output, stored_metadata(file), list(map(outgoing, tensors)))
+    return output
 
 
 def _untied_output(file: GGUFFile, changed: Collection[str]) -> list[StoredTensor]:

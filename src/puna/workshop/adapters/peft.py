@@ -10,6 +10,7 @@ from puna import hub
 from puna.errors import InputError, UnsupportedError
 from puna.formats.adapters import EMBEDDING, OUTPUT, adapted_tensor, changed_shape, write_adapter
 from puna.formats.copying import check_gguf_output
+from puna.formats.kinds import FileKind, require_kind
 from puna.formats.reader import read_gguf
 from puna.formats.tensor import StoredTensor
 from puna.options.adapting import File
@@ -20,14 +21,14 @@ from puna.workshop.adapters.peft_modules import ARCHITECTURES, Change, Floats, c
 logger = logging.getLogger(__name__)
 
 
-def convert_adapter(
+def convert_lora(
     folder: File, output: File, *, base: File, progress: Callable[[Progress], object] | None = None
-) -> None:
+) -> Path:
     """`base` is the model that it was trained on, named as for `Model`, in any quantization."""
     report, folder, output = reporter_for(progress), Path(folder), Path(output)
     config = read_config(folder)
     check_gguf_output(output, [folder / CONFIG, folder / WEIGHTS])
-    model = read_gguf(hub.resolve(base, report))
+    model = require_kind(read_gguf(hub.resolve(base, report)), FileKind.MODEL)
     check_gguf_output(output, [model.path])
     if (architecture := model.metadata.text("general.architecture")) not in ARCHITECTURES:
         known = ", ".join(ARCHITECTURES)
@@ -51,6 +52,7 @@ def convert_adapter(
             "Puna can, and `puna lora merge` makes a model of the two"
         )
     write_adapter(output, architecture, config.positive("lora_alpha"), factors, made_for=model)
+    return output
 
 
 def _fits(change: Change, tensor: StoredTensor) -> bool:
