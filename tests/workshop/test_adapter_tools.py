@@ -10,15 +10,17 @@ from safetensors.numpy import save_file
 
 import puna
 from puna import workshop
-from puna.errors import CancelledError, InputError, ModelFileError, UnsupportedError
+from puna.errors import CancelledError, InputError, ModelFileError, PromptTooLongError, UnsupportedError
 from puna.formats.adapters import EMBEDDING, OUTPUT, read_adapter, write_adapter
 from puna.formats.control_vectors import read_control_vector
+from puna.formats.file_types import FILE_TYPE_IDS
 from puna.formats.lineage import marks_of
 from puna.formats.reader import read_gguf
 from puna.graph.batch import Chunk
 from puna.graph.interpreter import Interpreter
 from puna.models import build_network
 from puna.models.steering import layer_outputs
+from puna.workshop.matrices import principal_axis
 from tests.tensors import stored
 from tests.tiny_adapters import product, random_factors, write_random_adapter
 from tests.tiny_models import tiny_model, write_gguf, write_tiny_model
@@ -55,6 +57,14 @@ def test_merging_adds_each_scaled_change(base, tmp_path):
             np.testing.assert_allclose(merged.tensors[name].to_floats(), expected, rtol=1e-3, atol=1e-6)
         else:
             assert bytes(merged.tensors[name].data) == bytes(tensor.data)
+
+
+def test_a_merged_file_has_the_type_of_most_of_its_weights(base, tmp_path):
+    small = workshop.quantize(base, tmp_path / "small.gguf", "Q4_0", allow_requantize=True)
+    of_one = workshop.convert_lora(peft_folder(tmp_path), tmp_path / "one.gguf", base=base)
+    for adapter, kind in [(of_one, "q4_0"), (write_random_adapter(tmp_path / "all.gguf", base), "f16")]:
+        merged = workshop.merge_lora(small, adapter, tmp_path / "out.gguf")
+        assert read_gguf(merged).metadata["general.file_type"] == FILE_TYPE_IDS[kind]
 
 
 def test_merging_parts_a_tied_embedding_and_changes_each_expert(tmp_path):
@@ -221,6 +231,19 @@ def test_a_control_vector_follows_the_last_tokens_differences(base, tmp_path, me
         mean = differences.mean(0)
         axis = mean if method == "mean" else np.linalg.eigh(differences.T @ differences)[1][:, -1]
         assert direction @ axis * np.sign(axis @ mean) / np.linalg.norm(axis) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(1, 64), (3, 64), (300, 320), (300, 64)])
+def test_the_principal_axis_is_found_where_the_second_is_close(shape):
+    points = np.random.default_rng(0).normal(0, 1e3, shape).astype(np.float32)
+    axis, wanted = principal_axis(points, threads=1), np.linalg.svd(points.astype(float)).Vh[0]
+    np.testing.assert_allclose(axis / np.linalg.norm(axis) * np.sign(axis @ wanted), wanted, atol=1e-4)
+    assert (principal_axis(points, threads=3) == axis).all()
+
+
+def test_a_prompt_that_is_too_long_is_named(base, tmp_path):
+    with pytest.raises(PromptTooLongError, match="pair 2 has"):
+        workshop.control_vector(base, ["yes", "good"], ["no", "bad " * 5000], tmp_path / "out.gguf")
 
 
 def test_prompt_files_work_as_people_save_them(base, tmp_path):

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from puna import hub
 from puna.api import loading
 from puna.api.prompts import Prompts
+from puna.backends.cpu import machine
 from puna.engine.encoding import Encoding
 from puna.engine.stats import Stats
 from puna.errors import InputError, ModelFileError, PromptTooLongError
@@ -27,9 +27,10 @@ from puna.options import LoadOptions
 from puna.options.adapting import File
 from puna.options.sampling_lists import ESCAPES
 from puna.progress import Progress, Reporter, reporter_for
+from puna.workshop.matrices import Floats, principal_axis
 from puna.workshop.measuring.soundness import require_finite
 
-Floats = NDArray[np.float32]
+METHODS = ("pca", "mean")
 
 
 def control_vector(
@@ -44,28 +45,24 @@ def control_vector(
 ) -> Path:
     """`positive` and `negative` are lists of prompts, or files with one a line. They pair up in order."""
     report, output, options = reporter_for(progress), Path(output), LoadOptions(threads=threads)
-    if method not in _METHODS:
-        raise InputError(f"the method must be {' or '.join(_METHODS)}, not {method!r}")
+    if method not in METHODS:
+        raise InputError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
     pairs = _pairs(_prompts(positive), _prompts(negative))
-    check_gguf_output(
-        output, [Path(each) for each in (positive, negative) if isinstance(each, str | os.PathLike)]
-    )
+    lists = [Path(each) for each in (positive, negative) if isinstance(each, str | os.PathLike)]
+    check_gguf_output(output, lists)  # Before any download.
     file = loading.read(hub.resolve(model, report), options)
     check_gguf_output(output, [file.path])
     network = build_network(file)
     network.traits.require_generation()
-    prompts = Prompts(file.metadata, network.traits.vocabulary_size)
-    texts = [prompts.encode(prompt) for pair in pairs for prompt in pair]
-    if (longest := max(map(len, texts))) > (context := network.traits.trained_context):
-        raise PromptTooLongError(f"a prompt has {longest} tokens, but the context is {context}")
+    texts = _encoded(pairs, file, network)
     require_finite(file, threads)
-    states = _last_states(
-        file, network, texts, replace(options, context=longest, cache_size=longest + 1024), report
-    )
+    states = _last_states(file, network, texts, options, report)
     if not np.isfinite(states).all():
         raise ModelFileError(f"{file.path}: the model's hidden states are not finite")
-    by_layer = (states[::2] - states[1::2]).swapaxes(0, 1)
-    directions = {layer: _unit(_METHODS[method](each)) for layer, each in enumerate(by_layer, 1)}
+    directions = {
+        layer: _direction(each[::2] - each[1::2], method, threads or machine.default_threads())
+        for layer, each in enumerate(states.swapaxes(0, 1), 1)
+    }
     write_control_vector(output, file.metadata.text("general.architecture"), directions, made_for=file)
     return output
 
@@ -96,6 +93,18 @@ def _pairs(positive: list[str], negative: list[str]) -> list[tuple[str, str]]:
     return list(zip(positive, negative, strict=True))
 
 
+def _encoded(pairs: list[tuple[str, str]], file: GGUFFile, network: Network) -> list[list[int]]:
+    """Each positive prompt is followed by its negative one."""
+    prompts, context = Prompts(file.metadata, network.traits.vocabulary_size), network.traits.trained_context
+    texts = [prompts.encode(prompt) for pair in pairs for prompt in pair]
+    for index, text in enumerate(texts):
+        if len(text) > context:
+            raise PromptTooLongError(
+                f"a prompt of pair {index // 2 + 1} has {len(text)} tokens, but the context is {context}"
+            )
+    return texts
+
+
 def _last_states(
     file: GGUFFile, network: Network, texts: list[list[int]], options: LoadOptions, report: Reporter
 ) -> Floats:
@@ -105,6 +114,10 @@ def _last_states(
     joined = join(*(x.selected() if x.rows.kind == "tokens" else x for x in outputs))
     network.results = {"states": joined}
     requests = [Encoding(text, "states", joined.width, range(len(text) - 1, len(text))) for text in texts]
+    longest = max(map(len, texts))
+    options = replace(
+        options, context=longest, cache_size=longest + 1024
+    )  # Room for short ones to share steps.
     with closing(loading.start(file, network, options, Stats(), report).engine) as engine:
         for request in requests:
             engine.submit(request)
@@ -114,18 +127,12 @@ def _last_states(
     return np.stack([request.rows.reshape(len(outputs), -1) for request in requests])
 
 
-def _mean(differences: Floats) -> Floats:
-    return np.asarray(differences.mean(0))
-
-
-def _principal(differences: Floats) -> Floats:
-    """They are not centred, since what they share is the point. It is turned to agree with their mean."""
-    axis = np.linalg.svd(differences, full_matrices=False).Vh[0] * differences.any()
-    return np.asarray(axis if axis @ _mean(differences) >= 0 else -axis)
-
-
-def _unit(direction: Floats) -> Floats:
+def _direction(differences: Floats, method: str, threads: int) -> Floats:
+    """Of length 1, unless the layer sees no difference."""
+    direction: Floats = differences.mean(0)
+    if method == "pca" and differences.any():
+        axis = principal_axis(
+            differences, threads
+        )  # They are not centred, since what they share is the point.
+        direction = axis if axis @ direction >= 0 else -axis
     return direction / np.float32(np.linalg.norm(direction) or 1)
-
-
-_METHODS = {"pca": _principal, "mean": _mean}

@@ -1,6 +1,7 @@
 """A model with adapters added into its matrices."""
 
 import logging
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from puna.errors import InputError
 from puna.formats.adapters import EMBEDDING, OUTPUT, Adapter, read_adapter
 from puna.formats.blocks import FORMATS
 from puna.formats.copying import check_gguf_output, stored_metadata
+from puna.formats.file_types import FILE_TYPE_IDS
 from puna.formats.kinds import FileKind, require_kind
 from puna.formats.lineage import warn_if_made_for_another
 from puna.formats.reader import GGUFFile, read_gguf
@@ -76,8 +78,16 @@ def merge_lora(
         return OutgoingTensor(tensor.name, format, tensor.shape, counted(tensor, pieces))
 
     with closing(Encoder(threads)) as encoder:
-        write_gguf(output, stored_metadata(file), list(map(outgoing, tensors)))
+        merged = list(map(outgoing, tensors))
+        write_gguf(output, stored_metadata(file) | _file_type(merged), merged)
     return output
+
+
+def _file_type(tensors: list[OutgoingTensor]) -> dict[str, int]:
+    """The key tells what most weights are, so an adapter of a few matrices leaves it true."""
+    halves = sum(math.prod(each.shape) for each in tensors if each.format.name == "F16")
+    are_most = 2 * halves > sum(math.prod(each.shape) for each in tensors)
+    return {"general.file_type": FILE_TYPE_IDS["f16"]} if are_most else {}
 
 
 def _untied_output(file: GGUFFile, changed: Collection[str]) -> list[StoredTensor]:
