@@ -72,7 +72,7 @@ def test_a_cancelled_run_resumes_from_its_last_save(model, text, out, tmp_path):
             **SHORT,
         )
     assert out.read_bytes() == (tmp_path / "whole.at_2").read_bytes()
-    imatrix(model, text, tmp_path / "rest", earlier=out, first_chunk=2, **SHORT | {"chunks": 1})
+    imatrix(model, text, tmp_path / "rest", in_files=out, from_chunk=2, **SHORT | {"chunks": 1})
     resumed = read_matrix(tmp_path / "rest")
     assert resumed.chunk_count == 3
     for name, sums in whole.sums.items():
@@ -93,14 +93,14 @@ def test_both_formats_combine_by_their_counts(tmp_path, out):
     write_matrix(newer, ImportanceMatrix({"w": sums}, ["news"], 5))
     assert read_importance(older)["w"].tolist() == [[1, 2, 3, 4]]
     assert read_importance(newer)["w"].tolist() == [[3, 4], [1, 1]]
-    both = read_matrix(imatrix(None, None, out, earlier=[older, newer]))
+    both = read_matrix(imatrix(output=out, in_files=[older, newer]))
     assert (both.datasets, both.chunk_count) == (["wiki", "news"], 7)
     assert read_importance(out)["w"].tolist() == [[2, 3], [3, 4]]
 
 
 def test_a_file_that_names_no_text_gets_a_name_as_llama_quantize_needs(tmp_path, out):
     (tmp_path / "oldest.dat").write_bytes(older_file({"w": (1, [1, 2])}))
-    assert read_matrix(imatrix(None, None, out, earlier=tmp_path / "oldest.dat")).datasets == ["unknown"]
+    assert read_matrix(imatrix(output=out, in_files=tmp_path / "oldest.dat")).datasets == ["unknown"]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_damaged_matrix_is_refused(out, content):
 def test_another_models_matrix_is_refused_before_loading(model, text, out, tmp_path, name):
     (tmp_path / "other").write_bytes(older_file({name: (1, [1] * 48)}))
     with pytest.raises(InputError, match=r"(another|different) model"):
-        imatrix(model, text, out, earlier=tmp_path / "other", progress=lambda _: False, **SHORT)
+        imatrix(model, text, out, in_files=tmp_path / "other", progress=lambda _: False, **SHORT)
 
 
 def test_no_input_is_overwritten(model, text, out, tmp_path):
@@ -125,7 +125,7 @@ def test_no_input_is_overwritten(model, text, out, tmp_path):
     earlier = imatrix(model, text, tmp_path / "imatrix.gguf.at_4", **SHORT)
     for output in (text, tmp_path / "link", earlier, out):
         with pytest.raises(InputError, match=r"overwrite the input|will not replace"):
-            imatrix(model, text, output, earlier=earlier, save_frequency=1, **SHORT)
+            imatrix(model, text, output, in_files=earlier, save_frequency=1, **SHORT)
 
 
 def test_only_an_importance_matrix_is_replaced(model, text, out, tmp_path):
@@ -150,9 +150,9 @@ def test_matrices_of_other_layers_are_not_combined(model, text, out, tmp_path):
         ((None, None), [shallow, deep]), ((None, None), [dense, routed]), ((model, text), shallow),
     ]:  # fmt: skip
         with pytest.raises(InputError, match="different models: only one has"):
-            imatrix(*sources, out, earlier=earlier, **SHORT)
+            imatrix(*sources, out, in_files=earlier, **SHORT)
     partial = [older(each, "0.attn_q", f"0.ffn_{each}_exps") for each in ("up", "down")]
-    assert len(read_matrix(imatrix(None, None, out, earlier=partial)).sums) == 3
+    assert len(read_matrix(imatrix(output=out, in_files=partial)).sums) == 3
 
 
 def test_a_disk_that_fills_leaves_the_last_save(model, text, out, tmp_path, monkeypatch):
@@ -180,10 +180,10 @@ def test_statistics(out):
     sums = {name: Sums(np.array(squares[name]), np.array(counts[name])) for name in squares}
     write_matrix(out, ImportanceMatrix(sums))
     even, peaked = imatrix_statistics(out)
-    assert (even.name, even.total, even.deviation) == ("blk.2.w", 8, 0)
-    assert (even.entropy, even.similarity) == (1, None)
-    assert (peaked.most, peaked.mean, peaked.entropy) == (4, 2, 0)
-    assert (peaked.similarity, peaked.unused_experts) == (0.5, 1)
+    assert (even.name, even.sum, even.deviation) == ("blk.2.w", 8, 0)
+    assert (even.entropy, even.cosine) == (1, None)
+    assert (peaked.max, peaked.mean, peaked.entropy) == (4, 2, 0)
+    assert (peaked.cosine, peaked.unused_experts) == (0.5, 1)
 
 
 def test_the_command_writes_a_file_and_shows_it(model, text, tmp_path, monkeypatch):

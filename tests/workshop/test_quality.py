@@ -15,6 +15,7 @@ from puna.formats.importance import ImportanceMatrix, write_matrix
 from puna.formats.reader import read_gguf
 from puna.workshop import perplexity
 from puna.workshop.measuring.soundness import require_finite
+from puna.workshop.quality.plotting import captions
 from tests.convert.checkpoints import write_checkpoint
 from tests.designs import TINY
 from tests.tensors import stored
@@ -123,12 +124,24 @@ def test_models_share_the_bases_pass_as_far_as_memory_goes(model, base, text, mo
     assert results[0] == results[1] == results[2]
 
 
-def test_a_base_that_a_folder_made_quantized_is_pointed_out(tmp_path, text, caplog):
+def test_a_folder_is_quantized_as_a_model_but_not_as_the_base(tmp_path, text):
     folder = write_checkpoint(tmp_path / "tiny")
-    perplexity(folder, text, base=f"{folder}:F16", **SHORT)
-    assert "itself quantized" not in caplog.text
-    perplexity(folder, text, base=folder, **SHORT)
-    assert "itself quantized" in caplog.text
+    small, exact = perplexity([folder, f"{folder}:F16"], text, base=folder, **SHORT)
+    assert small.comparison.kl_divergence > exact.comparison.kl_divergence == 0
+    assert (small.model, exact.model) == (str(folder), f"{folder}:F16")
+
+
+@pytest.mark.parametrize(
+    ("models", "title", "labels"),
+    [
+        (["files/tiny-1B-Q4_0.gguf", "files/tiny-1B-Q4_1.gguf"], "tiny-1B", ["Q4_0", "Q4_1"]),
+        (["owner/tiny:Q4_0", "owner/tiny:Q8_0"], "tiny", ["Q4_0", "Q8_0"]),
+        (["a/model.gguf", "b/model.gguf"], "", ["a/model", "b/model"]),
+        (["tiny-1.5B.gguf", "tiny-1.7B.gguf"], "tiny", ["1.5B", "1.7B"]),
+    ],
+)
+def test_a_plots_labels_tell_the_models_apart(models, title, labels):
+    assert captions(models) == (title, labels)
 
 
 def test_logits_that_overflow_are_no_result(tmp_path, text):
@@ -144,7 +157,7 @@ def test_bad_input_is_refused_before_any_work(tmp_path, model, text, monkeypatch
             perplexity(models, text, progress=never_loads, **SHORT | keywords)
 
     refused("has 2 tokens, and needs 32", text=write_text(tmp_path, "the"))
-    refused("needs 3232", first_chunk=100)
+    refused("needs 3232 .* after the 100 that are skipped", from_chunk=100)
     (tmp_path / "wide.txt").write_text("the " * 100, encoding="utf-16")
     refused("not UTF-8", text=tmp_path / "wide.txt")
     refused("is an encoder", write_gguf(tmp_path / "encoder.gguf", *tiny_encoder()))

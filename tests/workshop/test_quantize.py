@@ -1,6 +1,8 @@
 import ctypes
 import errno
 import os
+import shutil
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -46,7 +48,8 @@ def test_a_mix_runs_and_rows_that_do_not_fit_fall_back(source, out, caplog):
     assert (found[UP], found["blk.0.attn_v.weight"], found[DOWN]) == ("Q4_K", "Q6_K", "Q8_0")
     assert found["output_norm.weight"] == "F32"
     assert f"Using Q8_0 for {DOWN}" in caplog.text
-    assert seen[-1].done == seen[-1].total
+    ends = [each.stage for each in seen if each.done == each.total]
+    assert ends == ["load", "quantize"]
     with puna.Model(source) as exact, puna.Model(out) as small:
         assert np.corrcoef(exact.logits([1, 5, 9]).ravel(), small.logits([1, 5, 9]).ravel())[0, 1] > 0.98
 
@@ -66,6 +69,14 @@ def test_the_output_tensor_may_be_left(tmp_path, out):
     )
     found = types(workshop.quantize(source, out, "q8_0", leave_output_tensor=True))
     assert (found["output.weight"], found["token_embd.weight"]) == ("F16", "Q8_0")
+
+
+def test_a_tied_output_follows_the_output_type_and_cannot_be_left(tmp_path, out, caplog):
+    metadata, tensors = tiny_model(format="F16")
+    del tensors["output.weight"]
+    source = write_gguf(tmp_path / "in.gguf", metadata, tensors)
+    workshop.quantize(source, out, "q8_0", leave_output_tensor=True, output_tensor_type="q5_0")
+    assert types(out)["token_embd.weight"] == "Q5_0" and "no output.weight to leave" in caplog.text
 
 
 def test_a_copy_keeps_every_byte_and_width(tmp_path, out):
@@ -109,6 +120,8 @@ def test_each_expert_follows_its_own_importance(tmp_path, out):
         ("q4_0", {"tensor_types": {"(": "q8_0"}}, "bad pattern"),
         ("q4_0", {"tensor_types": {"norm": "q8_0"}}, "matches no tensor"),
         ("q4_0", {"tensor_types": {"ffn": "q4_k_m"}}, "a tensor's type"),
+        ("q4_0", {"tensor_types": {"ffn": None}}, "a tensor's type"),
+        ("copy", {"tensor_types": {"ffn": "q8_0"}}, "COPY changes no tensor"),
     ],
 )
 def test_refusals(source, out, tmp_path, file_type, options, cause):
@@ -119,6 +132,21 @@ def test_refusals(source, out, tmp_path, file_type, options, cause):
     assert not out.exists()
 
 
+def test_a_matrix_must_reach_the_last_layer_that_runs(tmp_path, out):
+    imatrix = write_importance(tmp_path / "i.gguf", {UP: np.ones((1, 64))})
+    metadata, tensors = tiny_model(format="F16", layers=2)
+    with pytest.raises(InputError, match="another model: it has 1 of this one's 2 layers"):
+        workshop.quantize(write_gguf(tmp_path / "deep.gguf", metadata, tensors), out, "q4_0", imatrix=imatrix)
+    drafting = write_gguf(tmp_path / "in.gguf", metadata | {"llama.nextn_predict_layers": 1}, tensors)
+    assert types(workshop.quantize(drafting, out, "q4_0", imatrix=imatrix))[UP] == "Q4_0"
+
+
+def test_a_full_disk_is_found_before_the_weights_are_read(source, out, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
+    with pytest.raises(OSError, match="the disk has"):
+        workshop.quantize(source, out, "q8_0", progress=lambda _: False)
+
+
 @pytest.mark.parametrize("name", [DOWN, "output_norm.weight"])
 def test_a_nan_is_found_before_anything_is_written(tmp_path, out, name):
     metadata, tensors = tiny_model()
@@ -127,7 +155,7 @@ def test_a_nan_is_found_before_anything_is_written(tmp_path, out, name):
     source = write_gguf(tmp_path / "in.gguf", metadata, tensors | {name: StoredTensor.of(name, values)})
     with pytest.raises(ModelFileError, match=f"{name}' holds a NaN"):
         workshop.quantize(source, out, "q8_0", progress=seen.append)
-    assert not any(each.done for each in seen)
+    assert not any(each.stage == "quantize" for each in seen)
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
@@ -141,7 +169,7 @@ def test_no_input_is_replaced(source, out, tmp_path, link):
 
 def test_a_failure_leaves_the_old_output(source, out, tmp_path):
     def fill_the_disk(progress):
-        if progress.done:
+        if progress.stage == "quantize" and progress.done:
             raise OSError(errno.ENOSPC, "full")
 
     before = workshop.quantize(source, out, "copy").read_bytes()
@@ -152,7 +180,7 @@ def test_a_failure_leaves_the_old_output(source, out, tmp_path):
 
 def test_a_conversion_has_the_types_of_a_quantized_f16_file(tmp_path, out):
     folder = write_checkpoint(tmp_path / "tiny")
-    workshop.quantize(f"{folder}:F16", out, "q4_k_m")
+    workshop.quantize(folder, out, "q4_k_m")
     convert_to(folder, tmp_path / "direct.gguf", "q4_k_m")
     assert types(out) == types(tmp_path / "direct.gguf") == types(resolve(f"{folder}:Q4_K_M"))
     assert types(out)[UP] == "Q5_0"

@@ -8,12 +8,11 @@ import typer
 from puna.cli.flags import Verbose, chosen, with_flags_of
 from puna.cli.messages import print_table, say
 from puna.cli.progress_bar import progress_bar
-from puna.options.measuring import ImportanceOptions
+from puna.options.measuring import USUAL_MATRIX, ImportanceOptions
 
 if TYPE_CHECKING:
     from puna.workshop.importance.statistics import Statistics
 
-USUAL_OUTPUT = Path("imatrix.gguf")
 HEADING = [
     "tensor", "columns", "sum", "min", "max", "mean", "deviation", "entropy", "cosine", "unused experts",
 ]  # fmt: skip
@@ -29,9 +28,9 @@ def imatrix(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help=f"The file to write. Default: {USUAL_OUTPUT}."),
+        typer.Option("--output", "-o", metavar="FILE", help=f"The file to write. Default: {USUAL_MATRIX}."),
     ] = None,
-    earlier: Annotated[
+    in_files: Annotated[
         list[Path] | None, typer.Option("--in-file", metavar="FILE", help="A matrix to add. May be repeated.")
     ] = None,
     show: Annotated[bool, typer.Option("--show-statistics", help="Print a line for each tensor.")] = False,
@@ -42,11 +41,11 @@ def imatrix(
     from puna import workshop
     from puna.formats.importance import read_matrix
 
-    options, files = chosen(ImportanceOptions, keywords), earlier or []
+    options, files = chosen(ImportanceOptions, keywords), in_files or []
     if not (show and files) or model or text or output:
         with progress_bar() as report:
             path = workshop.imatrix(
-                model, text, output or USUAL_OUTPUT, earlier=files, progress=report, **options
+                model, text, output or USUAL_MATRIX, in_files=files, progress=report, **options
             )
         matrix, files = read_matrix(path), [path]
         say(f"Wrote {path} ({len(matrix.sums)} tensors, {matrix.chunk_count} chunks)")
@@ -55,6 +54,6 @@ def imatrix(
 
 
 def _row(each: "Statistics") -> list[str]:
-    sizes = (f"{value:.4g}" for value in (each.total, each.least, each.most, each.mean, each.deviation))
-    similarity = "-" if each.similarity is None else f"{each.similarity:.3f}"
-    return [each.name, str(each.columns), *sizes, f"{each.entropy:.1%}", similarity, str(each.unused_experts)]
+    sizes = (f"{value:.4g}" for value in (each.sum, each.min, each.max, each.mean, each.deviation))
+    cosine = "-" if each.cosine is None else f"{each.cosine:.3f}"
+    return [each.name, str(each.columns), *sizes, f"{each.entropy:.1%}", cosine, str(each.unused_experts)]

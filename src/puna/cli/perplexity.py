@@ -34,23 +34,23 @@ def perplexity(
     **keywords: Any,
 ) -> None:
     """Measure how well models predict a text, and how closely they follow a base model."""
-    from puna.workshop import quality
+    from puna import workshop
 
     options = chosen(MeasuringOptions, keywords)
     with progress_bar() as report:
-        results = quality.perplexity(models, text, base=base, plot=plot, progress=report, **options)
+        results = workshop.perplexity(models, text, base=base, plot=plot, progress=report, **options)
     if as_json:
         print(json.dumps([asdict(each) for each in results], indent=2, default=str))
-        return
-    rows = [_row(each) for each in results]
-    print_table([list(rows[0]), *(list(row.values()) for row in rows)])
+    else:
+        rows = [_row(each) for each in results]
+        print_table([list(rows[0]), *(list(row.values()) for row in rows)])
     if plot:
         say(f"Wrote {plot}")
 
 
 def _row(result: "Quality") -> dict[str, str]:
     row = {
-        "model": str(result.path),
+        "model": result.model,
         "size": format_size(result.size),
         "tokens": str(result.tokens),
         "perplexity": f"{result.perplexity:.4f} +/- {result.perplexity_error:.4f}",

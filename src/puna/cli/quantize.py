@@ -14,7 +14,7 @@ from puna.options.quantizing import QuantizingOptions
 
 @with_flags_of(QuantizingOptions)
 def quantize(
-    model: Annotated[str, typer.Argument(metavar="IN", help="A GGUF file, folder:F16 or owner/repo:F16.")],
+    model: Annotated[str, typer.Argument(metavar="IN", help="A GGUF file, a folder or owner/repo.")],
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The GGUF file to write.")],
     file_type: Annotated[
         str, typer.Argument(metavar="TYPE", help=f"{', '.join(FILE_TYPE_IDS).upper()} or COPY.")

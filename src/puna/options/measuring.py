@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from puna.options.base import Options, option
 from puna.options.loading import LONGEST_CONTEXT, LoadOptions
 
+USUAL_MATRIX = "imatrix.gguf"
+
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuringOptions(Options):
     context: int = option(512, int, "Tokens in a chunk.", "--ctx-size", "-c", least=4, most=LONGEST_CONTEXT)
     chunks: int | None = option(None, int, "Most chunks to read. Default: all.", "--chunks", least=1)
-    first_chunk: int = option(0, int, "Chunks to skip at the start.", "--from-chunk", "--chunk", least=0)
+    from_chunk: int = option(0, int, "Chunks to skip at the start.", "--from-chunk", least=0)
     parse_special: bool = option(False, bool, "Read control tokens' names as tokens.", "--parse-special")
     threads: int | None = option(
         None, int, "Threads to use. Default: the physical cores allowed.", "--threads", "-t",

@@ -24,8 +24,9 @@ class QuantizingOptions(Options):
     """How to depart from a file type's usual mix."""
 
     threads: int | None = option(
-        None, int, "Default: one for each core.", "--threads", "-t", least=1, most=1024
-    )
+        None, int, "Threads to use. Default: the physical cores allowed.", "--threads", "-t",
+        least=1, most=512,
+    )  # fmt: skip
     imatrix: str | Path | None = option(  # noqa: RUF009
         None, Path, "An importance matrix, which says where errors cost most.", "--imatrix"
     )
@@ -37,7 +38,7 @@ class QuantizingOptions(Options):
         "--allow-requantize",
     )
     leave_output_tensor: bool = option(False, bool, "Copy output.weight as it is.", "--leave-output-tensor")
-    output_tensor_type: str | None = option(None, str, "The type of output.weight.", "--output-tensor-type")
+    output_tensor_type: str | None = option(None, str, "The output matrix's type.", "--output-tensor-type")
     token_embedding_type: str | None = option(
         None, str, "The type of token_embd.weight.", "--token-embedding-type"
     )
@@ -48,7 +49,7 @@ class QuantizingOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.tensor_types or {}, Mapping):
+        if not isinstance(self.tensor_types, Mapping | None):
             raise InputError(f"tensor_types must be a dict of types by pattern, not {self.tensor_types!r}")
         for pattern in self.tensor_types or {}:
             try:

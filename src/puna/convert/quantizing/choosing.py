@@ -33,13 +33,14 @@ def choose_formats(
     shapes: Mapping[str, tuple[int, ...]], metadata: Metadata, file_type: FileType, options: QuantizingOptions
 ) -> dict[str, BlockFormat]:
     """Given all of a model's tensors. Those that are left out of the result stay as they are."""
-    mix = Mix(file_type, metadata, options.imatrix is not None)
     matrices = [name for name, shape in shapes.items() if _is_matrix(name, shape)]
-    rules, mixed = _rules(options, matrices), dict(mix.formats(shapes))
-    if options.pure or mix.usual in FLOAT_FORMATS:
-        mixed = dict.fromkeys(mixed, mix.usual)
-    elif shapes.get(head := "output.weight" if "output.weight" in shapes else "token_embd.weight"):
-        mixed[head] = "Q8_0" if shapes[head][-1] % FORMATS[mix.usual].columns else mixed[head]
+    rules, mix = _rules(options, matrices), Mix(file_type, metadata, options.imatrix is not None)
+    is_pure = options.pure or mix.usual in FLOAT_FORMATS
+    mixed = dict.fromkeys(shapes, mix.usual) if is_pure else dict(mix.formats(shapes))
+    if options.leave_output_tensor and "output.weight" not in shapes:
+        logger.warning(
+            "There is no output.weight to leave; --token-embedding-type sets the type of a tied output"
+        )
 
     chosen, unfit = {}, defaultdict[tuple[str, str], list[str]](list)
     for name in matrices:
@@ -69,12 +70,9 @@ def _rules(options: QuantizingOptions, matrices: list[str]) -> list[tuple[str, s
         if not any(re.search(pattern, name) for name in matrices):
             raise InputError(f"the pattern {pattern!r} matches no tensor that can be quantized")
     output = OUTPUT if "output.weight" in matrices else EMBEDDINGS  # Tied, they are one tensor.
-    rules = [
-        (EMBEDDINGS, options.token_embedding_type),
-        (output, options.output_tensor_type),
-        *patterns.items(),
-    ]
-    return [(pattern, _format_name(name)) for pattern, name in rules if name is not None]
+    named = (EMBEDDINGS, options.token_embedding_type), (output, options.output_tensor_type)
+    rules = [*((pattern, name) for pattern, name in named if name is not None), *patterns.items()]
+    return [(pattern, _format_name(name)) for pattern, name in rules]
 
 
 def _format_name(name: str) -> str:

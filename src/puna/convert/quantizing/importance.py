@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from puna.convert.quantizing.mixes import layer_of
 from puna.errors import InputError
 from puna.formats.blocks import BlockFormat
 from puna.formats.importance import read_importance
+from puna.formats.metadata import Metadata
 from puna.formats.reader import GGUFFile
 
 logger = logging.getLogger(__name__)
@@ -35,7 +37,18 @@ def importance_for(file: GGUFFile, path: Path) -> Importance:
                 f"whose shape is {(*stack, columns)}"
             )
         matched[name] = means.reshape(-1, columns)
+    measured, depth = max(map(layer_of, matched), default=-1) + 1, _depth(file.metadata)
+    if 0 < measured < depth:
+        raise InputError(f"{path} is for another model: it has {measured} of this one's {depth} layers")
     return matched
+
+
+def _depth(metadata: Metadata) -> int:
+    """Without the last layers that only draft tokens, since no measurement runs them."""
+    prefix = metadata.text("general.architecture", "")
+    return metadata.integer(f"{prefix}.block_count", 0) - metadata.integer(
+        f"{prefix}.nextn_predict_layers", 0
+    )
 
 
 def check_coverage(importance: Importance, formats: Mapping[str, BlockFormat]) -> None:

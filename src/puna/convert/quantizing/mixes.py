@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from puna.formats.blocks import FORMATS
 from puna.formats.file_types import FileType
 from puna.formats.metadata import Metadata
 
@@ -53,13 +54,13 @@ class Mix:
         kv_heads = _first(metadata, f"{prefix}.attention.head_count_kv", heads)
         self._sharing = heads // kv_heads if kv_heads else 0  # The more, the smaller and dearer the values.
 
-    def formats(self, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """For all of a model's tensors, whatever their shapes."""
-        roles = {name: _role(name) for name in sorted(names, key=lambda name: (_layer(name), name))}
+    def formats(self, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[str, str]]:
+        """For all of a model's tensors, matrices or not."""
+        roles = {name: _role(name) for name in sorted(shapes, key=lambda name: (layer_of(name), name))}
         counts, seen = Counter(roles.values()), Counter[str]()
         for name, role in roles.items():
             if role == "output" or (role == "embeddings" and not counts["output"]):
-                choices = {self._type: "Q6_K", "Q8_0": "Q8_0", "IQ2_XXS": "Q5_K"}
+                choices = self._output(shapes[name][-1])
             elif role == "embeddings":
                 choices = {"IQ2_XXS": "Q2_K"}
             elif role == "values":
@@ -69,11 +70,16 @@ class Mix:
             elif role == "attended":
                 choices = self._attended()
             elif role == "down":
-                choices = self._down(Depth(_layer(name) if self._experts > 1 else seen[role], self._layers))
+                choices = self._down(Depth(layer_of(name) if self._experts > 1 else seen[role], self._layers))
             else:
                 choices = {}
             seen[role] += 1
             yield name, choices.get(self._type, self.usual)
+
+    def _output(self, columns: int) -> dict[str, str]:
+        if columns % FORMATS[self.usual].columns:
+            return {self._type: "Q8_0"}
+        return {self._type: "Q6_K", "Q8_0": "Q8_0", "IQ2_XXS": "Q5_K"}
 
     def _values(self, depth: Depth) -> dict[str, str]:
         shared = self._sharing >= 4
@@ -112,7 +118,8 @@ def _role(name: str) -> str:
     return next((role for role, pattern in _ROLES.items() if re.search(pattern, name)), "other")
 
 
-def _layer(name: str) -> int:
+def layer_of(name: str) -> int:
+    """-1 for a tensor outside the layers."""
     return int(found[1]) if (found := re.match(r"blk\.(\d{1,9})\.", name)) else -1
 
 

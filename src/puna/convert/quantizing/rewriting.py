@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from puna.convert.quantizing.choosing import choose_formats
 from puna.convert.quantizing.encoder import Encoder
-from puna.convert.quantizing.importance import check_coverage, importance_for
+from puna.convert.quantizing.importance import Importance, check_coverage, importance_for
 from puna.errors import InputError, UnsupportedError
 from puna.formats.blocks import BlockFormat
 from puna.formats.copying import stored_metadata
@@ -21,6 +21,7 @@ from puna.formats.writer import OutgoingTensor, write_gguf
 from puna.kernels.unpack import FLOAT_FORMATS, QUANTIZED_FORMATS
 from puna.models import ARCHITECTURES
 from puna.options.quantizing import QuantizingOptions
+from puna.paths import make_room
 from puna.progress import Progress, Reporter
 
 logger = logging.getLogger(__name__)
@@ -34,15 +35,10 @@ def rewrite(
     changes = _changes(file, file_type, options) if file_type else {}
     importance = importance_for(file, Path(options.imatrix)) if options.imatrix is not None else {}
     check_coverage(importance, changes)
-    metadata = stored_metadata(file)
-    if file_type:
-        metadata = {key: value for key, value in metadata.items() if not key.startswith("quantize.imatrix.")}
-        metadata |= {"general.file_type": FILE_TYPE_IDS[file_type], "general.quantization_version": 2}
-        if options.imatrix is not None:
-            metadata["quantize.imatrix.file"] = Path(options.imatrix).name
-            metadata["quantize.imatrix.entries_count"] = len(importance)
+    metadata = _metadata(file, file_type, options, importance) if file_type else stored_metadata(file)
     formats = {name: changes.get(name, tensor.format) for name, tensor in file.tensors.items()}
     done, total = 0, sum(_size(tensor, formats[name]) for name, tensor in file.tensors.items())
+    make_room(output, total)
 
     def pieces(tensor: StoredTensor) -> Iterator[NDArray[np.uint8]]:
         nonlocal done
@@ -53,11 +49,9 @@ def rewrite(
         tensor.release()
 
     with closing(Encoder(options.threads)) as encoder:
-        for name, tensor in file.tensors.items():
-            report(Progress("quantize", done, total))
-            if file_type and _is_readable(tensor):
-                encoder.check(tensor, formats[name])
-                tensor.release()
+        if file_type:
+            _check_values(file, formats, encoder, report)
+        report(Progress("quantize", done, total))
         tensors = [
             OutgoingTensor(name, formats[name], each.shape, pieces(each))
             for name, each in file.tensors.items()
@@ -88,6 +82,29 @@ def _changes(file: GGUFFile, file_type: FileType, options: QuantizingOptions) ->
             )
         changes[name] = format
     return changes
+
+
+def _metadata(
+    file: GGUFFile, file_type: FileType, options: QuantizingOptions, importance: Importance
+) -> dict[str, object]:
+    metadata = stored_metadata(file)
+    metadata = {key: value for key, value in metadata.items() if not key.startswith("quantize.imatrix.")}
+    metadata |= {"general.file_type": FILE_TYPE_IDS[file_type], "general.quantization_version": 2}
+    if options.imatrix is not None:
+        metadata["quantize.imatrix.file"] = Path(options.imatrix).name
+        metadata["quantize.imatrix.entries_count"] = len(importance)
+    return metadata
+
+
+def _check_values(
+    file: GGUFFile, formats: Mapping[str, BlockFormat], encoder: Encoder, report: Reporter
+) -> None:
+    tensors = list(filter(_is_readable, file.tensors.values()))
+    done, total = 0, sum(each.data.size for each in tensors)
+    for tensor in tensors:
+        encoder.check(tensor, formats[tensor.name])
+        tensor.release()
+        report(Progress("load", done := done + tensor.data.size, total))
 
 
 def _is_readable(tensor: StoredTensor) -> bool:

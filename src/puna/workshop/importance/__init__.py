@@ -8,37 +8,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from puna import hub
 from puna.errors import InputError
 from puna.formats.importance import ImportanceMatrix, write_matrix
-from puna.options.measuring import ImportanceOptions
+from puna.options.measuring import USUAL_MATRIX, ImportanceOptions
 from puna.paths import make_room
 from puna.progress import Progress, Reporter, reporter_for
 from puna.workshop.importance.files import check_replaceable, combined, require_same_layers
 from puna.workshop.importance.statistics import Statistics, statistics
 from puna.workshop.importance.tally import Tally
 from puna.workshop.measuring.subject import Subject, read_text, steps
+from puna.workshop.originals import Source, resolve_original
 
 logger = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str]
-
 
 def imatrix(
-    model: Source | None,
-    text_file: Source | None,
-    output: Source,
+    model: Source | None = None,
+    text_file: Source | None = None,
+    output: Source = USUAL_MATRIX,
     *,
-    earlier: Source | Iterable[Source] = (),
+    in_files: Source | Iterable[Source] = (),
     progress: Callable[[Progress], object] | None = None,
     **options: Any,
 ) -> Path:
-    """Run `model` on a text, and write the sums, with those of the `earlier` files, to `output`.
+    """Run `model` on a text, and write the sums, with those of `in_files`, to `output`.
 
     With no model and no text, it only combines those files. The options are those of `ImportanceOptions`.
     """
     settings, report, output = ImportanceOptions.from_keywords(options), reporter_for(progress), Path(output)
-    inputs = _paths(earlier)
+    inputs = _paths(in_files)
     if (model is None) != (text_file is None) or (model is None and not inputs):
         raise InputError(
             "give a model and a text (--file), or else only importance matrices to read (--in-file)"
@@ -47,7 +45,7 @@ def imatrix(
     matrix = combined(inputs)
     if model is not None and text_file is not None:
         text = read_text(Path(text_file))
-        subject = Subject(hub.resolve(model, report), text, settings)
+        subject = Subject(resolve_original(model, report), text, settings)
         datasets = [*matrix.datasets, Path(text_file).name]
         matrix = replace(matrix, datasets=datasets, chunk_size=settings.context)
         copies = _copies(output, matrix.chunk_count, len(subject.chunks), settings.save_frequency)
@@ -65,7 +63,9 @@ def imatrix(
 
 def imatrix_statistics(files: Source | Iterable[Source]) -> list[Statistics]:
     """A summary for each weight in an importance matrix, or in the sum of several."""
-    return statistics(combined(_paths(files)))
+    if not (paths := _paths(files)):
+        raise InputError("there is no importance matrix to describe")
+    return statistics(combined(paths))
 
 
 def _paths(given: Source | Iterable[Source]) -> list[Path]:

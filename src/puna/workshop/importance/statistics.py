@@ -15,19 +15,19 @@ class Statistics:
 
     name: str
     columns: int
-    total: float
-    least: float
-    most: float
+    sum: float
+    min: float
+    max: float
     mean: float
     deviation: float
     entropy: float  # As a share of the most that so many columns can have. Low if a few dominate.
-    similarity: float | None  # The cosine with the same weight of the layer before.
+    cosine: float | None  # The similarity to the same weight of the layer before.
     unused_experts: int
 
 
 def statistics(matrix: ImportanceMatrix) -> list[Statistics]:
     """By kind of weight, and then by layer."""
-    found, earlier = [], dict[str, Sums]()
+    found, before = [], dict[str, Sums]()
     for name in sorted(matrix.sums, key=_kind_and_layer):
         sums, kind = matrix.sums[name], _kind_and_layer(name)[0]
         used = sums.counts[:, 0] > 0
@@ -37,17 +37,17 @@ def statistics(matrix: ImportanceMatrix) -> list[Statistics]:
             Statistics(
                 name,
                 columns=sums.squares.size,
-                total=float(values.sum()),
-                least=float(values.min()),
-                most=float(values.max()),
+                sum=float(values.sum()),
+                min=float(values.min()),
+                max=float(values.max()),
                 mean=float(values.mean()),
                 deviation=float(values.std()),
                 entropy=float(shares @ np.log2(1 / shares) / max(np.log2(values.size), 1)),
-                similarity=_cosine(_means(sums), _means(earlier[kind])) if kind in earlier else None,
+                cosine=_cosine(_means(sums), _means(before[kind])) if kind in before else None,
                 unused_experts=int((~used).sum()),
             )
         )
-        earlier[kind] = sums
+        before[kind] = sums
     return found
 
 

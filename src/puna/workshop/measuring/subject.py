@@ -44,11 +44,12 @@ class Subject:
             raise InputError(f"{path} has only {traits.positions} positions, too few for chunks of {size}")
         tokenizer = Prompts(self.file.metadata, traits.vocabulary_size).with_vocabulary()
         tokens = tokenizer.encode(text, add_bos=True, special=options.parse_special)
-        starts = range(options.first_chunk * size, len(tokens) - size + 1, size)[: options.chunks]
+        starts = range(options.from_chunk * size, len(tokens) - size + 1, size)[: options.chunks]
         if not starts:
+            skipped = f" after the {options.from_chunk} that are skipped" if options.from_chunk else ""
             raise InputError(
                 f"the text is too short: it has {len(tokens)} tokens, and needs "
-                f"{(options.first_chunk + 1) * size} to fill a chunk of {size}"
+                f"{(options.from_chunk + 1) * size} to fill a chunk of {size}{skipped}"
             )
         opening = tokenizer.encode("", add_bos=True)
         self.chunks = [opening + tokens[start + len(opening) : start + size] for start in starts]

@@ -1,6 +1,5 @@
 """Measures how well models predict a text, and how closely they follow a base model."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,13 +11,10 @@ from puna.options.measuring import MeasuringOptions
 from puna.paths import check_output
 from puna.progress import Progress, reporter_for
 from puna.workshop.measuring.subject import Subject, read_text
+from puna.workshop.originals import Source, resolve_original
 from puna.workshop.quality import plotting
 from puna.workshop.quality.passes import measure
-from puna.workshop.quality.results import Quality
-
-logger = logging.getLogger(__name__)
-
-Source = str | os.PathLike[str]
+from puna.workshop.quality.results import Quality, quality_of
 
 
 def perplexity(
@@ -41,13 +37,16 @@ def perplexity(
         plotting.check(Path(plot))
     text = read_text(Path(text_file))
     subjects = [_prepare(hub.resolve(name, report), text, settings) for name in names]
-    truth = None if base is None else _prepare(hub.resolve(base, report), text, settings)
-    if base is not None and truth:
-        _check_base(base, truth, subjects)
+    truth = None if base is None else _prepare(resolve_original(base, report), text, settings)
+    if truth:
+        _check_vocabulary(truth, subjects)
     if plot is not None:
         paths = [path for each in (*subjects, truth) if each for path in each.paths]
         check_output(Path(plot), [Path(text_file), *paths])
-    results = measure(subjects, truth, report)
+    results = [
+        quality_of(os.fspath(name), subject.file.path, subject.size, *figures)
+        for name, subject, figures in zip(names, subjects, measure(subjects, truth, report), strict=True)
+    ]
     if plot is not None:
         plotting.draw(results, Path(plot))
     return results
@@ -59,10 +58,7 @@ def _prepare(path: Path, text: str, settings: MeasuringOptions) -> Subject:
     return subject
 
 
-def _check_base(name: Source, base: Subject, subjects: list[Subject]) -> None:
+def _check_vocabulary(base: Subject, subjects: list[Subject]) -> None:
     for each in subjects:
         if (each.traits.vocabulary_size, each.chunks) != (base.traits.vocabulary_size, base.chunks):
             raise InputError(f"{each.file.path} has another vocabulary than the base model")
-    # A folder or repository with no tag stands for a quantized file, which is easy to overlook.
-    if not Path(name).is_file() and any(each.format.columns > 1 for each in base.file.tensors.values()):
-        logger.warning("The base, %s, is itself quantized; a tag such as :F16 chooses the original", name)

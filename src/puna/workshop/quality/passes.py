@@ -10,14 +10,14 @@ from puna.backends.cpu import machine
 from puna.backends.cpu.plan import Plan
 from puna.progress import Progress, Reporter
 from puna.workshop.measuring.subject import Subject, steps
-from puna.workshop.quality.results import Quality, quality_of
 from puna.workshop.quality.scoring import Scorer
 
 Running = tuple[Subject, Plan]
 
 
-def measure(subjects: list[Subject], base: Subject | None, report: Reporter) -> list[Quality]:
-    results, done, total = [], 0, sum(len(each.chunks) for each in subjects)
+def measure(subjects: list[Subject], base: Subject | None, report: Reporter) -> Iterator[NDArray[np.float64]]:
+    """For each model, its losses. With a base, also that one's losses, the divergences and the agreements."""
+    done, total = 0, sum(len(each.chunks) for each in subjects)
     for group in _groups(subjects, base):
         with ExitStack() as stack:
             running = [
@@ -32,9 +32,7 @@ def measure(subjects: list[Subject], base: Subject | None, report: Reporter) -> 
             for tokens in group[0].chunks:
                 scores += _scores(tokens, running, truth, scorer)
                 report(Progress("measure", done := done + len(group), total))
-        for each, rows in zip(group, np.concatenate(scores, axis=-1), strict=True):
-            results.append(quality_of(each.file.path, each.size, *rows))
-    return results
+        yield from np.concatenate(scores, axis=-1)
 
 
 def _groups(subjects: list[Subject], base: Subject | None) -> list[list[Subject]]:

@@ -1,6 +1,7 @@
 """A plot of size against quality."""
 
 import os
+import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,21 +23,25 @@ def check(path: Path) -> None:
     make_room(path, MOST_BYTES)
 
 
+def captions(models: Sequence[str]) -> tuple[str, list[str]]:
+    """What all names start with is the title, since long labels would run into each other."""
+    names = [each.removesuffix(".gguf").encode(errors="replace").decode() for each in models]
+    shared = re.sub(r"[^-:/\\]*\Z", "", os.path.commonprefix(names))  # noqa: RUF071
+    return Path(shared[:-1]).name, [each.removeprefix(shared) for each in names]
+
+
 def draw(results: Sequence[Quality], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
-    names = [each.path.stem.encode(errors="replace").decode() for each in results]
-    # What all names start with is the title, since long labels would run into each other.
-    title, dash, _ = os.path.commonprefix(names).rpartition("-")
+    title, labels = captions([each.model for each in results])
     axes.set_title(title, parse_math=False)
-    for each, name in zip(results, names, strict=True):
+    for each, label in zip(results, labels, strict=True):
         size, value, error = each.size / 1e6, each.perplexity, each.perplexity_error
         if each.comparison:
             value, error = each.comparison.kl_divergence, each.comparison.kl_divergence_error
         axes.errorbar(size, value, error, fmt="o", capsize=3, color="C0")
-        label = name.removeprefix(title + dash)
         axes.annotate(label, (size, value), (6, 6), textcoords="offset points", size=8, parse_math=False)
     if all(each.comparison and each.comparison.kl_divergence > 0 for each in results):
         axes.set_yscale("log")  # Each further bit divides it by about four.

@@ -20,6 +20,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Quality:
+    model: str  # As it was named.
     path: Path
     size: int  # The bytes of all its tensors.
     tokens: int  # How many were scored.
@@ -28,9 +29,10 @@ class Quality:
     comparison: Comparison | None  # With the base model, if there is one.
 
 
-def quality_of(path: Path, size: int, losses: Figures, *compared: Figures) -> Quality:
-    perplexity, comparison = float(np.exp(losses.mean())), _comparison_of(*compared) if compared else None
-    return Quality(path, size, len(losses), perplexity, perplexity * _standard_error(losses), comparison)
+def quality_of(model: str, path: Path, size: int, losses: Figures, *compared: Figures) -> Quality:
+    perplexity = float(np.exp(losses.mean()))
+    error, comparison = perplexity * _standard_error(losses), _comparison_of(*compared) if compared else None
+    return Quality(model, path, size, len(losses), perplexity, error, comparison)
 
 
 def _comparison_of(base_losses: Figures, divergences: Figures, agrees: Figures) -> Comparison:

@@ -1,0 +1,17 @@
+"""The file that a name stands for, when a tool needs weights that have not been quantized."""
+
+import os
+from pathlib import Path
+
+from puna import hub
+from puna.hub.source import LocalSource, parse_source
+from puna.progress import Reporter
+
+Source = str | os.PathLike[str]
+
+
+def resolve_original(name: Source, report: Reporter) -> Path:
+    """With no tag, a folder or repository gives its F16 file, and not the small one that `Model` would."""
+    source = parse_source(name)
+    is_file = isinstance(source, LocalSource) and not source.path.is_dir()
+    return hub.resolve(name if source.tag or is_file else f"{os.fspath(name)}:F16", report)
