@@ -186,6 +186,10 @@ def test_a_conversion_has_the_types_of_a_quantized_f16_file(tmp_path, out):
     assert types(out)[UP] == "Q5_0"
 
 
+def test_a_folder_of_one_file_stands_for_it(source, out, tmp_path):
+    assert types(workshop.quantize(tmp_path, out, "q8_0"))[UP] == "Q8_0"
+
+
 def test_llama_model_quantize(source, out):
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype, params.pure = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M, True

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from puna import hub
+from puna.formats.checkpoints import CONFIG
 from puna.hub.source import LocalSource, parse_source
 from puna.progress import Reporter
 
@@ -11,7 +12,7 @@ Source = str | os.PathLike[str]
 
 
 def resolve_original(name: Source, report: Reporter) -> Path:
-    """With no tag, a folder or repository gives its F16 file, and not the small one that `Model` would."""
+    """With no tag, a checkpoint or repository gives its F16 file, and not the small one that `Model` takes."""
     source = parse_source(name)
-    is_file = isinstance(source, LocalSource) and not source.path.is_dir()
-    return hub.resolve(name if source.tag or is_file else f"{os.fspath(name)}:F16", report)
+    is_ready = isinstance(source, LocalSource) and not (source.path / CONFIG).is_file()
+    return hub.resolve(name if source.tag or is_ready else f"{os.fspath(name)}:F16", report)
