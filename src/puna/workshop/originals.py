@@ -12,7 +12,7 @@ Source = str | os.PathLike[str]
 
 
 def resolve_original(name: Source, report: Reporter) -> Path:
-    """With no tag, a checkpoint or repository gives its F16 file, and not the small one that `Model` takes."""
+    """With no tag, a checkpoint or repository gives its F16 file, where `Model` takes a small one."""
     source = parse_source(name)
     is_ready = isinstance(source, LocalSource) and not (source.path / CONFIG).is_file()
     return hub.resolve(name if source.tag or is_ready else f"{os.fspath(name)}:F16", report)
