@@ -165,7 +165,7 @@ def test_bad_input_is_refused_before_any_work(tmp_path, model, text, monkeypatch
     metadata["tokenizer.ggml.tokens"] = [*metadata["tokenizer.ggml.tokens"][:-2], "on", "ong"]
     refused("another vocabulary", base=write_gguf(tmp_path / "other.gguf", metadata, tensors))
     write_matrix(tmp_path / "imatrix.gguf", ImportanceMatrix())
-    refused(r"imatrix\.gguf: .*architecture", [model, tmp_path / "imatrix.gguf"], error=ModelFileError)
+    refused(r"imatrix\.gguf: .*not a model", [model, tmp_path / "imatrix.gguf"], error=ModelFileError)
     metadata, tensors = tiny_model()
     tensors["output.weight"] = replace(tensors["output.weight"], format=FORMATS["I32"])
     strange = write_gguf(tmp_path / "strange.gguf", metadata, tensors)
