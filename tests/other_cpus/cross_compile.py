@@ -34,16 +34,24 @@ def in_another_process(function, *arguments):
 
 
 def kernels_of(cases, isa):
-    """Load the cases as `isa` would, with a kernel that does nothing in place of each real one."""
+    """Load the cases as `isa` would, with a kernel that does nothing in place of each real one.
+
+    A case that cannot be loaded without running is run on this CPU, to see which kernels it asks for.
+    """
     idle, kernels = compiler.object_of(_do_nothing, host.selected()), []
 
     def record(kernel, _):
         kernels.append(kernel)
         return idle
 
-    with selecting(isa), patch.object(compiler, "object_of", record):
-        for case in cases:
-            case.load().close()
+    for case in cases:
+        if hasattr(case, "load"):
+            with selecting(isa), patch.object(compiler, "object_of", record):
+                case.load().close()
+        else:
+            with patch.object(compiler, "object_of", wraps=compiler.object_of) as spy:
+                case.run()
+            kernels += [call.args[0] for call in spy.call_args_list]
     return kernels
 
 

@@ -9,7 +9,7 @@ from puna.backends.cpu.machine import default_threads
 from puna.backends.cpu.pool import Pool
 from puna.errors import InputError
 from puna.formats.reader import GGUFFile
-from puna.jit.host import selected
+from puna.jit import host
 from puna.options.training import StepOptions, TrainerOptions
 from puna.train.graphs import trainable_network, with_adapter, with_own_trained
 from puna.train.inputs import Example, Inputs
@@ -22,7 +22,7 @@ class Trainer:
     """No example may have more than `longest` tokens. Results do not depend on the number of threads."""
 
     def __init__(self, file: GGUFFile, options: TrainerOptions, longest: int | None = None) -> None:
-        network, isa = trainable_network(file), selected()
+        network, isa = trainable_network(file), host.selected()
         longest = longest or options.context_within(network.traits.trained_context)
         if options.full:
             logits, self._parameters = with_own_trained(file, options.targets)

@@ -9,6 +9,7 @@ from puna.formats.blocks import FORMATS
 from puna.formats.tensor import StoredTensor
 from puna.jit.host import supported
 from puna.kernels.quantize.schemes import SCHEMES
+from tests.other_cpus.cases import selecting
 
 rng = np.random.default_rng(0)
 NORMAL = rng.normal(0, 0.02, (37, 768)).astype(np.float32)
@@ -53,5 +54,5 @@ def test_the_same_bytes_on_any_cpu_with_any_threads_and_pieces(name, monkeypatch
     wanted = encoded(NORMAL, name, IMPORTANCE)
     monkeypatch.setattr(encoder, "PIECE_SIZE", 15_000)
     for isa in supported().values():
-        monkeypatch.setattr(encoder, "selected", lambda isa=isa: isa)
-        np.testing.assert_array_equal(encoded(NORMAL, name, IMPORTANCE, threads=3), wanted)
+        with selecting(isa):
+            np.testing.assert_array_equal(encoded(NORMAL, name, IMPORTANCE, threads=3), wanted)

@@ -20,6 +20,7 @@ from tests.other_cpus.cases import (
     product_case,
 )
 from tests.other_cpus.cross_compile import ARM_LINUX, TARGETS, fill_cache, in_another_process
+from tests.other_cpus.workshop import workshop_cases
 
 PROJECT = Path(__file__).parents[3]
 ARM = PROJECT / ".venv-arm"
@@ -90,6 +91,13 @@ def test_neon_gives_the_same_bits_in_every_kind_of_layer(name, cases, neon_resul
 @pytest.mark.parametrize("case", [SamplingCase(chains=100), confidence_case()], ids=["samplers", "diffusion"])
 def test_neon_samples_the_same_tokens(case, tmp_path):
     assert_same_bits(run_on_arm(WITH_DOT_PRODUCT, {"alone": case}, tmp_path)["alone"], case.run())
+
+
+def test_neon_writes_the_same_files(tmp_path):
+    chosen = workshop_cases(tmp_path)
+    in_another_process(fill_cache, list(chosen.values()), Neon(ARM_LINUX, "generic", Neon.needs))
+    for name, results in run_on_arm(WITH_DOT_PRODUCT, chosen, tmp_path).items():
+        assert_same_bits(results, chosen[name].run())
 
 
 def test_an_arm_without_the_dot_product_gives_the_same_bits(cases, tmp_path):

@@ -11,7 +11,7 @@ from puna.backends.cpu.pool import BoundCall, Pool, Program
 from puna.errors import InputError, ModelFileError
 from puna.formats.blocks import FORMATS, BlockFormat
 from puna.formats.tensor import StoredTensor
-from puna.jit.host import selected
+from puna.jit import host
 from puna.kernels.quantize.tiles import TILE, encode_tiles, find_largest
 from puna.kernels.rows import embed_rows
 from puna.kernels.tasks import row_stride
@@ -26,7 +26,7 @@ class Encoder:
     """Holds threads until it is closed. Sources are in any format that Puna runs."""
 
     def __init__(self, threads: int | None = None) -> None:
-        self._isa = selected()
+        self._isa = host.selected()
         scratch = encode_tiles(FORMATS["Q6_K"]).scratch_bytes  # No format has longer blocks.
         self._pool = Pool(threads or default_threads(), scratch, self._isa)
         self._make_room(PIECE_SIZE // TILE)
