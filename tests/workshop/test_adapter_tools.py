@@ -191,6 +191,14 @@ def test_rslora_is_folded_into_the_factors_and_a_conversion_can_be_repeated(base
     assert (adapter.gain(name) * adapter.factors[name].b.to_floats() == 8 / 4**0.5).all()
 
 
+def test_changes_to_the_parts_for_images_are_left_out(base, tmp_path, caplog):
+    module = "base_model.model.model.vision_tower.encoder.layers.0.self_attn.v_proj"
+    others = {f"{module}.lora_{letter}.weight": np.ones((4, 4)) for letter in "AB"}
+    adapter = workshop.convert_lora(peft_folder(tmp_path, others=others), tmp_path / "out.gguf", base=base)
+    assert list(read_adapter(adapter).factors) == ["blk.1.attn_v.weight"]
+    assert "images are left out" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
@@ -248,7 +256,7 @@ def test_a_prompt_that_is_too_long_is_named(base, tmp_path):
 
 def test_prompt_files_work_as_people_save_them(base, tmp_path):
     for name, prompts in [("p", POSITIVE), ("n", NEGATIVE)]:
-        lines = "\r\n\r\n".join(each.replace("\n", "\\n") for each in prompts)
+        lines = " \r\n\t\r\n".join(each.replace("\n", "\\n") for each in prompts)
         (tmp_path / name).write_bytes(lines.encode("utf-8-sig"))
     files = "--positive-file", tmp_path / "p", "--negative-file", tmp_path / "n"
     command("control-vector", base, *files, "-o", tmp_path / "one.gguf")

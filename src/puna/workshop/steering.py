@@ -73,11 +73,9 @@ def _prompts(given: Any) -> list[str]:
             lines = Path(given).read_text(encoding="utf-8-sig").split("\n")
         except UnicodeDecodeError as error:
             raise InputError(f"{given} is not UTF-8 ({error.reason}); save or convert it as UTF-8") from None
-        return [
-            re.sub(r"\\(.)", lambda found: ESCAPES.get(found[1], found[0]), line)
-            for line in lines
-            if line.strip()
-        ]
+        # A space that nobody sees would be the last token, which is the one that is measured.
+        prompts = filter(None, map(str.rstrip, lines))
+        return [re.sub(r"\\(.)", lambda found: ESCAPES.get(found[1], found[0]), each) for each in prompts]
     if not isinstance(given, Sequence) or not all(isinstance(each, str) and each for each in given):
         raise InputError("prompts are a file's path, or a list of texts, none of them empty")
     return list(given)

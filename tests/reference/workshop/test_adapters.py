@@ -12,6 +12,7 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers
 
 import puna
 import puna.llama_cpp
@@ -101,6 +102,24 @@ def test_a_peft_adapter_gives_pefts_logits(tmp_path, case, caplog):
     assert ("llama.cpp cannot apply" in caplog.text) == case.endswith("tied")
     if not case.endswith("tied"):
         assert theirs(llama_logits(base, lora_path=str(adapter)), wanted) < 5e-3
+
+
+@pytest.mark.parametrize(
+    ("kind", "text_kind", "settings"), [("gemma3", "gemma3_text", GEMMA), ("mistral3", "ministral3", {})]
+)
+def test_an_adapter_of_a_model_that_also_sees(tmp_path, kind, text_kind, settings):
+    text, base = random_checkpoint(tmp_path / "base", text_kind, SHAPE | {"head_dim": 16} | settings)
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, text_config=text.config, vision_config=vision)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.model.language_model, model.lm_head = text.model, text.lm_head
+    adapting = peft.LoraConfig(r=4, lora_alpha=3, init_lora_weights=False, target_modules="all-linear")
+    (model := peft.get_peft_model(model, adapting).eval()).save_pretrained(tmp_path / "peft")
+    with torch.no_grad():
+        wanted = model(input_ids=torch.tensor([TOKENS])).logits[0].numpy()
+    adapter = workshop.convert_lora(tmp_path / "peft", tmp_path / "lora.gguf", base=base)
+    assert error(own_logits(base), wanted) > 0.1
+    assert error(own_logits(base, lora=adapter), wanted) < 2e-3
 
 
 def test_an_adapter_over_a_quantized_base_and_its_merge(tmp_path):

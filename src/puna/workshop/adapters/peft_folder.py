@@ -1,7 +1,9 @@
 """The two files that PEFT saves, and those of its variants that are no plain LoRA."""
 
 import json
+import logging
 import re
+from itertools import filterfalse
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  Importing it is what lets safetensors return BF16 to NumPy.
@@ -12,6 +14,8 @@ from safetensors import SafetensorError, safe_open
 from puna.convert.checkpoint import FLOAT_TYPES
 from puna.convert.settings import Settings
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
+
+logger = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -26,6 +30,8 @@ _VARIANTS = {
     "modules_to_save": "replacing whole modules",
 }
 _CHANGING_THE_BASE = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
+# A name such as q_proj selects these too, in a model that also sees.
+_FOR_IMAGES = re.compile(r"\.(vision_tower|multi_modal_projector)\.")
 
 
 def read_config(folder: Path) -> Settings:
@@ -63,7 +69,9 @@ def alpha_of(config: Settings, module: str) -> float:
 def read_factors(folder: Path) -> dict[str, tuple[NDArray[np.float32], NDArray[np.float32]]]:
     """A and B, by their module's name, as PEFT has them."""
     tensors, factors = _read_tensors(folder / WEIGHTS), {}
-    for name in tensors:
+    if any(map(_FOR_IMAGES.search, tensors)):
+        logger.warning("The adapter's changes to the parts that read images are left out")
+    for name in filterfalse(_FOR_IMAGES.search, tensors):
         if not (found := re.fullmatch(r"(.+)(\.lora_(?:embedding_)?)[AB]((?:\.weight)?)", name)):
             raise UnsupportedError(
                 f"the adapter's tensor {name!r:.200} is not a LoRA factor; merge the adapter with PEFT"
@@ -75,7 +83,7 @@ def read_factors(folder: Path) -> dict[str, tuple[NDArray[np.float32], NDArray[n
             raise ModelFileError(f"{WEIGHTS}: tensor {name!r:.200} holds NaN or infinity")
         factors[found[1]] = a, b
     if not factors:
-        raise ModelFileError(f"{WEIGHTS} has no tensors")
+        raise ModelFileError(f"{WEIGHTS} has no tensors for the language model")
     return factors
 
 
