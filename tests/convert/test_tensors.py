@@ -179,6 +179,15 @@ def test_what_cannot_be_converted_is_named(converted, tmp_path, error, cause, ch
     assert not list(tmp_path.rglob("*out.gguf*"))
 
 
+def test_a_nan_is_found_before_any_tensor_is_quantized(tmp_path):
+    tensors, reports = dense_tensors(), []
+    for name in ("lm_head.weight", "model.layers.0.mlp.down_proj.weight"):
+        folder = write_checkpoint(tmp_path / name, tensors | {name: tensors[name] * np.nan})
+        with pytest.raises(ModelFileError, match="NaN"):
+            convert(folder, tmp_path / "out.gguf", "q4_0", reports.append)
+    assert {each.done for each in reports} == {0}
+
+
 def test_any_mistyped_setting_is_harmless_or_gets_one_line(tmp_path):
     def places(value):
         for key in list(value)[:12] if isinstance(value, dict) else range(len(value)):

@@ -7,7 +7,6 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  Importing it is what lets safetensors return BF16 to NumPy.
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -87,7 +86,7 @@ class Checkpoint:
 
         def read(start: int, stop: int) -> NDArray[Any]:
             # Opened anew each time, or every page read so far would stay mapped and count as ours.
-            with _opened(stored.path) as file:
+            with open_safetensors(stored.path) as file:
                 values: NDArray[Any] = (
                     file.get_slice(tensor)[start:stop] if shape else file.get_tensor(tensor)
                 )
@@ -121,7 +120,7 @@ class Checkpoint:
         for name in self.weight_files():
             if name not in self.files:
                 raise ModelNotFoundError(f"{self.name} has no {name!r}; Puna converts safetensors weights")
-            with _opened(self.files[name]) as file:
+            with open_safetensors(self.files[name]) as file:
                 for tensor in file.keys():  # noqa: SIM118
                     if tensor in tensors:
                         raise ModelFileError(f"two of the checkpoint's files hold the tensor {tensor!r}")
@@ -131,7 +130,10 @@ class Checkpoint:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def open_safetensors(path: Path) -> Iterator[Any]:
+    # It lets safetensors return BF16 to NumPy, and is slow to load for work that reads only GGUF.
+    import ml_dtypes  # noqa: F401
+
     try:
         with safe_open(path, framework="numpy") as file:
             yield file

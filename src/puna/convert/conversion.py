@@ -59,9 +59,17 @@ def convert(source: Checkpoint | Path, output: Path, file_type: FileType, report
             done += formats[name].row_bytes(piece.size)
             report(Progress("convert", done, total))
 
+    def check(name: str) -> None:
+        for piece in () if weights[name].format else weights[name].pieces():
+            encoder.check(as_tensor(name, piece), formats[name])
+            report(Progress("convert", done, total))
+
     report(Progress("convert", done, total))
     tensors = [OutgoingTensor(name, formats[name], weights[name].shape, encoded(name)) for name in weights]
     with closing(Encoder()) as encoder:
+        # A search takes far longer than reading twice, so a NaN is found before it.
+        for name in () if file_type in _UNMIXED else weights:
+            check(name)
         write_gguf(output, metadata, tensors)
 
 

@@ -5,14 +5,12 @@ import struct
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from puna.convert.weights import Weight
 
 FP8 = "F8_E4M3"
-_VALUES = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float32)
 
 
 def byte_offsets(path: Path) -> dict[str, int]:
@@ -28,12 +26,14 @@ def scaled_matrix(
     path: Path, offset: int, shape: tuple[int, ...], scales: Weight, block: tuple[int, ...]
 ) -> Weight:
     """The last block of a row or a column may be cut short."""
-    columns = shape[1]
+    from ml_dtypes import float8_e4m3fn  # Slow to load, for work that reads only GGUF.
+
+    columns, meanings = shape[1], np.arange(256, dtype=np.uint8).view(float8_e4m3fn).astype(np.float32)
 
     def read(start: int, stop: int) -> NDArray[Any]:
         codes = np.fromfile(path, np.uint8, (stop - start) * columns, offset=offset + start * columns)
         by_row = scales.whole().reshape(-(-shape[0] // block[0]), -1)[np.arange(start, stop) // block[0]]
-        values: NDArray[Any] = _VALUES.take(codes).reshape(-1, columns)
+        values: NDArray[Any] = meanings.take(codes).reshape(-1, columns)
         values *= by_row.take(np.arange(columns) // block[1], axis=1)
         return values
 

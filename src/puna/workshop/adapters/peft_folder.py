@@ -6,12 +6,10 @@ import re
 from itertools import filterfalse
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  Importing it is what lets safetensors return BF16 to NumPy.
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
-from puna.convert.checkpoint import FLOAT_TYPES
+from puna.convert.checkpoint import FLOAT_TYPES, open_safetensors
 from puna.convert.settings import Settings
 from puna.errors import ModelFileError, ModelNotFoundError, UnsupportedError
 
@@ -88,12 +86,9 @@ def read_factors(folder: Path) -> dict[str, tuple[NDArray[np.float32], NDArray[n
 
 
 def _read_tensors(path: Path) -> dict[str, NDArray[np.float32]]:
-    try:
-        with safe_open(path, framework="numpy") as file:
-            # Beside an adapted embedding or lm_head, PEFT saves a copy of the frozen one.
-            names = [name for name in file.keys() if not name.endswith(".base_layer.weight")]  # noqa: SIM118
-            if others := {file.get_slice(name).get_dtype() for name in names} - set(FLOAT_TYPES):
-                raise UnsupportedError(f"{path}: it has {min(others)} tensors, but Puna converts only floats")
-            return {name: file.get_tensor(name).astype(np.float32) for name in names}
-    except SafetensorError as error:
-        raise ModelFileError(f"{path}: it is truncated or not a safetensors file ({error})") from None
+    with open_safetensors(path) as file:
+        # Beside an adapted embedding or lm_head, PEFT saves a copy of the frozen one.
+        names = [name for name in file.keys() if not name.endswith(".base_layer.weight")]  # noqa: SIM118
+        if others := {file.get_slice(name).get_dtype() for name in names} - set(FLOAT_TYPES):
+            raise UnsupportedError(f"{path}: it has {min(others)} tensors, but Puna converts only floats")
+        return {name: file.get_tensor(name).astype(np.float32) for name in names}
