@@ -1,7 +1,7 @@
 """Run GGUF language models on kernels that Python generates for your CPU.
 
-The names in `__all__` are Puna's public interface. So is `puna.llama_cpp`. The other submodules are
-private, and may change.
+The names in `__all__` are Puna's public interface. So are `puna.llama_cpp` and `puna.workshop`. The other
+submodules are private, and may change.
 """
 
 from importlib import import_module

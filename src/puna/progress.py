@@ -6,7 +6,7 @@ from typing import Literal
 
 from puna.errors import CancelledError, InputError
 
-Stage = Literal["download", "convert", "quantize", "load", "measure", "train"]
+Stage = Literal["download", "convert", "quantize", "merge", "load", "measure", "train"]
 
 
 @dataclass(frozen=True)

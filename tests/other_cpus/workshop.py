@@ -40,7 +40,7 @@ class ToolsCase:
             imatrix, adapter, merged = outputs
             workshop.imatrix(self.model, text, imatrix, context=32, threads=1)
             workshop.finetune(self.model, text, adapter, context=32, epochs=1, threads=1)
-            workshop.merge_adapters(self.model, adapter, merged, threads=1)
+            workshop.merge_lora(self.model, adapter, merged, threads=1)
             return [np.fromfile(each, np.uint8) for each in outputs]
 
 

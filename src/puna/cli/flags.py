@@ -124,7 +124,9 @@ def _flagged(record: type[Options]) -> list[Field[Any]]:
 
 def _parameters(record: type[Options], field: Field[Any]) -> Iterator[inspect.Parameter]:
     about, repeated = field.metadata, field.metadata["kind"] is list
-    metavar = {int: "N", float: "X", bool: None, tuple[int, int]: "N N"}.get(about["kind"], "TEXT")
+    metavar = {int: "N", float: "X", bool: None, Path: "FILE", tuple[int, int]: "N N"}.get(
+        about["kind"], "TEXT"
+    )
     heading = next(HEADINGS[base] for base in record.__mro__ if field.name in inspect.get_annotations(base))
     option = typer.Option(*about["flags"], help=about["help"], metavar=metavar, rich_help_panel=heading)
     default = None if repeated or about["parse"] else field.default

@@ -16,11 +16,12 @@ _LABELS = {
     "download": "Downloading",
     "convert": "Converting",
     "quantize": "Quantizing",
+    "merge": "Merging",
     "load": "Loading",
     "measure": "Measuring",
     "train": "Training",
 }
-_IN_BYTES = ("download", "convert", "quantize", "load")
+_IN_BYTES = ("download", "convert", "quantize", "merge", "load")
 
 
 @contextmanager

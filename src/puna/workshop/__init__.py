@@ -1,25 +1,30 @@
-"""Tools that make, measure and adapt models. They are not public yet, and may change."""
+"""Tools that quantize, measure, adapt and fine-tune models.
 
-from importlib import import_module
-from typing import Any
+The names in `__all__` are public. The submodules are private, and may change.
+"""
 
-# Each tool's module, which is loaded on first use.
-_TOOLS = {
-    "quantize": "quantizing",
-    "imatrix": "importance",
-    "imatrix_statistics": "importance",
-    "perplexity": "quality",
-    "convert_lora": "adapters",
-    "merge_lora": "adapters",
-    "control_vector": "steering",
-    "finetune": "finetuning",
-    "Trainer": "finetuning",
-}
+from puna.workshop.adapters import convert_lora, merge_lora
+from puna.workshop.finetuning import History, Step, Trainer, finetune
+from puna.workshop.importance import imatrix, imatrix_statistics
+from puna.workshop.importance.statistics import Statistics
+from puna.workshop.quality import perplexity
+from puna.workshop.quality.results import Comparison, Quality
+from puna.workshop.quantizing import quantize
+from puna.workshop.steering import control_vector
 
-__all__ = list(_TOOLS)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _TOOLS:
-        raise AttributeError(f"module 'puna.workshop' has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_TOOLS[name]}"), name)
+__all__ = [
+    "Comparison",
+    "History",
+    "Quality",
+    "Statistics",
+    "Step",
+    "Trainer",
+    "control_vector",
+    "convert_lora",
+    "finetune",
+    "imatrix",
+    "imatrix_statistics",
+    "merge_lora",
+    "perplexity",
+    "quantize",
+]

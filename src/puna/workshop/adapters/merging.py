@@ -66,7 +66,7 @@ def merge_lora(
         nonlocal done
         yield from pieces
         tensor.release()
-        report(Progress("convert", done := done + tensor.data.size, total))
+        report(Progress("merge", done := done + tensor.data.size, total))
 
     def outgoing(tensor: StoredTensor) -> OutgoingTensor:
         if tensor.name not in changes:
