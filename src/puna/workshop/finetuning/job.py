@@ -7,11 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from puna import hub
 from puna.api.prompts import Prompts
 from puna.errors import InputError
 from puna.formats.copying import check_gguf_output, files_of
-from puna.formats.reader import GGUFFile, read_gguf
+from puna.formats.reader import GGUFFile
 from puna.options.training import TrainingOptions
 from puna.paths import check_output, make_room
 from puna.progress import Progress, reporter_for
@@ -23,6 +22,7 @@ from puna.workshop.finetuning.data import dataset_of, read_data
 from puna.workshop.finetuning.history import History, Step
 from puna.workshop.finetuning.loop import Loop
 from puna.workshop.finetuning.plot import draw_losses
+from puna.workshop.finetuning.trainer import read_base
 from puna.workshop.measuring.soundness import require_finite
 from puna.workshop.quality import plotting
 
@@ -48,7 +48,7 @@ def finetune(
         if path.resolve() == output:
             raise InputError(f"{path} cannot be both the output and the plot")
     text = read_data(data)
-    file = read_gguf(hub.resolve(model, report))
+    file = read_base(model, options, report)
     check_gguf_output(output, [data, file.path])
     for path in (saved, *plots):
         check_output(path, [data, *files_of(file)])

@@ -7,11 +7,17 @@ from typing import Any
 
 from puna import hub, train
 from puna.formats.copying import check_gguf_output
-from puna.formats.reader import read_gguf
+from puna.formats.reader import GGUFFile, read_gguf
 from puna.options.training import TrainerOptions
-from puna.progress import Progress, reporter_for
+from puna.progress import Progress, Reporter, reporter_for
 from puna.workshop.finetuning.outputs import write_trained
 from puna.workshop.measuring.soundness import require_finite
+from puna.workshop.originals import Source, resolve_original
+
+
+def read_base(model: Source, options: TrainerOptions, report: Reporter) -> GGUFFile:
+    """An adapter learns over the file that it will run on, and full training needs floats."""
+    return read_gguf(resolve_original(model, report) if options.full else hub.resolve(model, report))
 
 
 class Trainer(train.Trainer):
@@ -25,7 +31,7 @@ class Trainer(train.Trainer):
         **keywords: Any,
     ) -> None:  # fmt: skip
         self._options = TrainerOptions.from_keywords(keywords)
-        self._file = read_gguf(hub.resolve(model, reporter_for(progress)))
+        self._file = read_base(model, self._options, reporter_for(progress))
         require_finite(self._file, self._options.threads)
         super().__init__(self._file, self._options)
 
