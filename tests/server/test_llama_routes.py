@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from typer.main import get_command
 
 import puna
+from puna.cli.app import app
 from puna.cli.idle_flags import without_idle
 from puna.protocol.llama.infill_sampler import survivors
 from puna.protocol.llama.line_limits import LineLimits
@@ -228,6 +230,12 @@ def test_a_command_line_for_llama_server_starts_it(files):
         (reply,) = server.post("/embedding", content="a cat").json()
     with puna.Model(files["encoder"], threads=1) as model:
         assert reply["embedding"] == model.embed("a cat", pooling="none", normalize=False).tolist()
+
+
+def test_no_flag_of_the_server_is_dropped_as_idle():
+    own = [name for each in get_command(app).commands["serve"].params for name in each.opts]
+    assert "--swa-full" in own
+    assert without_idle(own, ()) == own
 
 
 def test_an_idle_flag_takes_nothing_that_is_not_its_own():

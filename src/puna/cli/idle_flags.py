@@ -9,7 +9,7 @@ from puna.cli.messages import say
 # A name that ends in = takes a value. The notice is for a user who may expect an effect.
 _NOTICES = {
     """--jinja --metrics --embedding --embeddings --rerank --reranking -cb --cont-batching -fa --flash-attn
-    -ub= --ubatch-size= -kvu --kv-unified --cache-prompt --cache-reuse= -cram= --cache-ram= --swa-full
+    -ub= --ubatch-size= -kvu --kv-unified --cache-prompt --cache-reuse= -cram= --cache-ram=
     -dt= --defrag-thold= --warmup --no-warmup --no-perf --no-slots --no-mmproj --threads-http=
     --draft-min= --log-disable --log-prefix --log-timestamps""": None,
     """-ngl= --gpu-layers= --n-gpu-layers= -ngld= --gpu-layers-draft= -dev= --device= -sm= --split-mode=
