@@ -35,6 +35,7 @@ def serve_replicas(
         if (status := serve.status()).proxies or status.applications:
             raise PunaError("Ray Serve already runs on this cluster, and Puna needs its own port and routes")
         listings = [replace(each, loading={**each.loading, "threads": threads}) for each in listings]
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # In place of Ray's, which aborts.
         try:
             handle = _deploy(listings, options, cluster, threads)
             _wait_for_signal(lambda: announce(url))
@@ -85,7 +86,6 @@ def _shut_down() -> None:
 
 
 def _wait_for_signal(ready: Callable[[], None]) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         ready()
         while True:
