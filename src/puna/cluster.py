@@ -50,7 +50,11 @@ class Cluster:
                 ray.shutdown()
 
     def _environment(self) -> dict[str, str]:
-        always = {"RAY_USAGE_STATS_ENABLED": "0"}
+        always = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # A thread that calls Ray after its end would start another, with Ray's own settings.
+            "RAY_ENABLE_AUTO_CONNECT": "0",
+        }
         private = {
             # Despite its name, this keeps Ray on loopback on Linux too.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

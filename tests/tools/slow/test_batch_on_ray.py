@@ -1,5 +1,9 @@
 """`puna batch --workers` on a real local Ray."""
 
+import time
+
+import pytest
+
 from puna.cluster import Cluster
 from puna.protocol import Listing
 from puna.tools.batch import Job, on_ray
@@ -50,3 +54,36 @@ def test_a_running_cluster_is_joined_and_tells_of_a_failure(arguments, undisturb
         told = start_batch(*arguments, *flags).communicate()[1]
         assert "120 succeeded" in told
     assert replies(output) == undisturbed
+
+
+def test_a_failure_leaves_ray_up_for_a_slow_reader(arguments, tmp_path, monkeypatch):
+    """Had the reader called Ray afterwards, the process would have ended with no word of the failure."""
+    found_ray = []
+
+    def read_slowly(blocks):
+        import ray
+
+        found_ray.append(None)
+        time.sleep(4)
+        found_ray[-1] = ray.is_initialized()
+        return 0, 0, 0
+
+    def fail_during_a_read(done, total):
+        monkeypatch.setattr("ray.data._internal.block_batching.util._calculate_ref_hits", read_slowly)
+        time.sleep(0.5)
+        if None in found_ray:
+            raise OSError("the disk is full")
+
+    listing = Listing(str(arguments[0]), loading={"threads": 1})
+    with pytest.raises(OSError, match="the disk is full"):
+        Job(listing, arguments[1], tmp_path / "out.jsonl", 4, Cluster(1)).run(advance=fail_during_a_read)
+    assert set(found_ray) == {True}
+
+
+def test_a_late_call_starts_no_other_ray(monkeypatch):
+    with Cluster(1).connected(1):
+        import ray
+
+    monkeypatch.setattr(ray, "init", lambda: pytest.fail("Ray was started again"))
+    with pytest.raises(ray.exceptions.RaySystemError, match="not been started"):
+        ray.put(0)

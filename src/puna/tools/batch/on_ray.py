@@ -1,6 +1,7 @@
 """Answers from Ray Data's actors. Ray starts a dead one again, and gives its requests to the others."""
 
 import logging
+import threading
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,9 @@ from puna.tools.batch.settings import Settings, settings_of
 
 # For each worker. The input goes to Ray in rounds, so no worker needs the file and nobody holds all of it.
 ROUND_REQUESTS, ROUND_CHARACTERS = 2048, 64 * 2**20
+
+_RAY_DATA_THREADS = "StreamingExecutor", "ray-data", "Prefetcher", "iter_threaded"
+_SECONDS_FOR_A_THREAD = 10
 
 
 class BatchWorker:
@@ -59,6 +63,15 @@ def answer_on_ray(
                     yield Answer.decode(result["answer"])
             except ray.exceptions.RayError as error:
                 raise PunaError(f"Ray gave up: {str(error).strip().splitlines()[-1]}") from error
+            finally:
+                _wait_for_threads()
+
+
+def _wait_for_threads() -> None:
+    """Ray Data leaves them running, and one that calls a Ray which is shut down ends the process."""
+    for thread in threading.enumerate():
+        if thread.name.startswith(_RAY_DATA_THREADS):
+            thread.join(_SECONDS_FOR_A_THREAD)
 
 
 def _next_round(requests: Iterator[Request], workers: int) -> list[dict[str, str]]:
