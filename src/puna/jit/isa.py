@@ -70,6 +70,11 @@ class InstructionSet:
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.triple.startswith("x86")
 
+    @property
+    def weights_cache_level(self) -> int:
+        """Where weights are prefetched to. Zen 4 decodes a quarter slower from the first level."""
+        return 2 if self.cpu == "znver4" else 1
+
     def dot_bytes(self, total: Value, weights: Value, activations: Value) -> Value:
         left, right = weights.view(i16), activations.view(i16)
         even, odd = (left << 8 >> 8) * (right << 8 >> 8), (left >> 8) * (right >> 8)

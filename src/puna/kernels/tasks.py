@@ -65,8 +65,9 @@ def prefetch_share(start: Pointer, size: int, share: Index, shares: int, level: 
 
 def prefetch_weights(start: Pointer, size: int, share: Index, shares: int) -> None:
     """The same, for memory that is read straight on. Several pages may be fetched side by side."""
-    if (streams := target().memory_streams) == 1:
-        prefetch_share(start, size, share, shares, level=1)
+    streams, level = target().memory_streams, target().weights_cache_level
+    if streams == 1:
+        prefetch_share(start, size, share, shares, level)
         return
     stretch = streams * PAGE_BYTES
     # The further the reader is through one stretch, the further we are through each page of a later one.
@@ -74,4 +75,4 @@ def prefetch_weights(start: Pointer, size: int, share: Index, shares: int) -> No
     first = Pointer.at((ahead & -stretch) + (ahead & stretch - 1) // streams)
     for offset in range(0, -(-size // shares // streams), LINE_BYTES):
         for stream in range(streams):
-            first.prefetch(stream * PAGE_BYTES + offset, level=1)
+            first.prefetch(stream * PAGE_BYTES + offset, level=level)
