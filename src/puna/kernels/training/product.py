@@ -14,6 +14,7 @@ from puna.kernels.tasks import Task, TaskKernel, task_kernel
 from puna.kernels.training.tiles import SIDE, Matrix
 
 MOST_RUN = 528  # Rows in a task. A multiple of every tile's.
+MOST_TILE_ROWS = 8  # Twelve fit AVX-512's registers, but are slower on Zen 4.
 STRETCH = 768  # Lines of a panel that are unpacked at a time.
 
 
@@ -36,7 +37,7 @@ def add_product(
     """`sums += left @ panel`, where both have lines of 32 floats. Each sum takes its terms in order."""
     tile = target().float_tile
     lanes = range(0, tile.vectors * LANES, LANES)
-    for first, size in tiles(as_index(rows), [tile.tokens, 4, 2]):
+    for first, size in tiles(as_index(rows), [min(tile.tokens, MOST_TILE_ROWS), 4, 2]):
         starts = [left.start + (first + r) * left.row_step for r in range(size)]
         for column in loop(0, width, tile.vectors * LANES):
             corner = sums + (first * SIDE + column)
